@@ -1,0 +1,3 @@
+from duoscope.cli.main import main
+
+main()

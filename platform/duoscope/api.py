@@ -1,0 +1,66 @@
+"""The Python API. Each function makes the same job as its command, and returns what `--json` prints.
+
+Any job setting is a keyword argument: `build("figures.csv", name="figures", svm={"folds": 5})`.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from duoscope.schema.settings import assign
+
+Result = dict[str, Any]
+
+
+def build(data: str | Path, name: str, **settings: Any) -> Result:
+    """Fit, evaluate and register a pipeline: features, SVMs, MLR weights and a search index."""
+    return run(None, kind="build", name=name, **_with_data(data, settings))
+
+
+def run(job: str | Path | None, /, **settings: Any) -> Result:
+    """Run a job file or preset, with `settings` in place of its own."""
+    from duoscope.workflows.jobs import make_job, run_job
+
+    return run_job(make_job(settings, job))
+
+
+def inspect(data: str | Path, **settings: Any) -> Result:
+    """What would be read from `data`, and every problem. `settings` are those of a job's `data`."""
+    from duoscope.schema.job import DataSettings
+    from duoscope.workflows.inspect import inspect
+
+    return inspect(DataSettings.parse(assign({"path": data}, settings)))
+
+
+def index(model: str | Path, data: str | Path, name: str, **settings: Any) -> Result:
+    """Register `model`'s classifiers over the collection `data` as a version of `name`."""
+    from duoscope.schema.job import Job
+
+    job = Job.parse({"name": name, **_with_data(data, settings)})
+    from duoscope.workflows.index import index
+
+    return index(model, job)
+
+
+def evaluate(model: str | Path, data: str | Path | None = None, **settings: Any) -> Result:
+    """Metrics and a report on `data`'s test rows, or on the model's own, and on `topics` with their `qrels`."""
+    from duoscope.schema.evaluate import Evaluation
+
+    evaluation = Evaluation.parse(_with_data(data, settings) if data else assign({}, settings))
+    from duoscope.workflows.evaluate import evaluate
+
+    return evaluate(model, evaluation)
+
+
+def load(model: str | Path, threshold: float | None = None) -> Any:
+    """Open `NAME`, `NAME:3`, `NAME@alias` or an exported folder, to `classify` and `search` with it."""
+    from duoscope.workflows.models import load
+
+    return load(model, threshold)
+
+
+def _with_data(data: str | Path, settings: dict[str, Any]) -> dict[str, Any]:
+    # `data` names the path here, so its other settings are given by their own names.
+    own = {key: settings[key] for key in ("columns", "skip_bad", "leaks", "val", "test") if key in settings}
+    return assign(
+        {"data": {"path": data, **own}}, {key: settings[key] for key in settings.keys() - own.keys()}
+    )

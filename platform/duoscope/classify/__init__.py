@@ -1,0 +1,1 @@
+"""Kernel SVMs, pairwise coupling, the MLR combiner and calibration."""

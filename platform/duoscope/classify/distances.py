@@ -1,0 +1,52 @@
+"""Squared distances between feature vectors, on a scale that is the same for every feature."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+
+@dataclass
+class Scaler:
+    """Scales a feature so that the mean squared distance between its training rows is 1."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def fit(cls, vectors: Any) -> Self:
+        """`vectors` (n, d) may be sparse, and then stay so, uncentred."""
+        vectors = vectors.astype(np.float64)
+        mean = vectors.mean(axis=0)
+        spread = 2 * (squared_norms(vectors).mean() - mean @ mean)
+        return cls(mean.astype(np.float32), np.array(1 / np.sqrt(spread) if spread > 1e-9 else 1, np.float32))
+
+    def __call__(self, vectors: Any) -> Any:
+        if sparse.issparse(vectors):
+            return vectors * self.scale[()]
+        return (vectors - self.centre) * self.scale
+
+
+def squared_norms(vectors: Any) -> np.ndarray:
+    return (
+        (vectors * vectors).sum(axis=1)
+        if sparse.issparse(vectors)
+        else np.einsum("nd,nd->n", vectors, vectors)
+    )
+
+
+def squared_distances(left: Any, right: Any, right_norms: np.ndarray | None = None) -> np.ndarray:
+    """(a, d) and (b, d), dense or sparse, to (a, b) float32."""
+    products = left @ right.T
+    distances = (products.toarray() if sparse.issparse(products) else products).astype(np.float32, copy=False)
+    distances *= -2
+    distances += squared_norms(left)[:, None]
+    distances += squared_norms(right) if right_norms is None else right_norms
+    return np.maximum(distances, 0, out=distances)
+
+
+def rbf(distances: np.ndarray, gamma: float) -> np.ndarray:
+    # The cap keeps clear of denormal numbers, which would slow every later product many times over.
+    kernel = np.maximum(distances * np.float32(-gamma), np.float32(-40))
+    return np.exp(kernel, out=kernel)

@@ -1,0 +1,186 @@
+"""The paper's classifier: an SVM for each feature, combined by MLR."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+
+from duoscope.classify.distances import Scaler, squared_distances, squared_norms
+from duoscope.classify.mlr import Mlr
+from duoscope.classify.svm import Svm, SvmProblem
+from duoscope.data.vectors import Part, Vectors, pack, unpack
+from duoscope.schema.stored import ModelReader, ModelWriter
+
+#: The SVMs on concatenated features, for the paper's comparisons.
+VISUAL, EVERYTHING = "visual", "visual+text"
+#: `features` combines one SVM a feature; `blocks` combines the concatenated visual one with text.
+System = Literal["features", "blocks"]
+#: Which parts an item has. Each case has its own MLR weights.
+Case = Literal["both", "image", "text"]
+CASES: dict[Case, set[Part]] = {"both": {"image", "text"}, "image": {"image"}, "text": {"text"}}
+#: Each SVM's probabilities (n, m), zero in the rows that lack its features.
+Votes = dict[str, np.ndarray]
+
+
+@dataclass
+class Ensemble:
+    classes: list[str]
+    parts: dict[str, Part]
+    #: Each SVM's name to the features that it reads.
+    machines: dict[str, list[str]]
+    scalers: dict[str, Scaler]
+    #: The scaled training rows, sorted by class. All the SVMs' support vectors are among them.
+    references: Vectors
+    svms: dict[str, Svm] = field(default_factory=dict)
+    combiners: dict[tuple[System, Case], Mlr] = field(default_factory=dict)
+
+    @classmethod
+    def prepare(
+        cls, classes: list[str], parts: dict[str, Part], vectors: Vectors, targets: np.ndarray
+    ) -> Self:
+        """An ensemble with no SVMs yet, for training `vectors` sorted by their `targets`."""
+
+        def separable(features: list[str]) -> bool:
+            return len(np.unique(targets[_having(vectors, features)])) > 1
+
+        parts = {name: part for name, part in parts.items() if separable([name])}
+        machines = {name: [name] for name in parts}
+        visual = [name for name, part in parts.items() if part == "image"]
+        if len(visual) > 1:
+            machines[VISUAL] = visual
+        if 0 < len(visual) < len(parts) and separable(list(parts)):
+            machines[EVERYTHING] = list(parts)
+        scalers = {name: Scaler.fit(vectors.matrices[name][vectors.has(name)]) for name in parts}
+        scaled = {name: scalers[name](vectors.matrices[name]) for name in parts}
+        references = Vectors(scaled, {name: vectors.has(name) for name in parts}, vectors.count)
+        return cls(classes, parts, machines, scalers, references)
+
+    def problem(self, machine: str, targets: np.ndarray, folds: np.ndarray) -> SvmProblem:
+        rows = _having(self.references, self.machines[machine])
+        blocks = [self.references.matrices[name][rows] for name in self.machines[machine]]
+        return SvmProblem(blocks, targets[rows], folds[rows])
+
+    def fit(
+        self, settings: Mapping[str, tuple[float, float]], targets: np.ndarray, folds: np.ndarray
+    ) -> "OutOfFold":
+        """Fit each SVM at its (gamma, C), then the combiners on the SVMs' out-of-fold probabilities."""
+        votes = {}
+        for machine, features in self.machines.items():
+            self.svms[machine], held_out = self.problem(machine, targets, folds).fit(*settings[machine])
+            votes[machine] = self._spread(machine, _having(self.references, features), held_out)
+        probabilities: dict[Case, np.ndarray] = {}
+        for system in self.systems:
+            for case in CASES:
+                if members := self.members(system, case):
+                    rows = _having(
+                        self.references, [name for member in members for name in self.machines[member]]
+                    )
+                    stacked = np.stack([votes[member][rows] for member in members], axis=2)
+                    self.combiners[system, case], fitted = Mlr.fit(stacked, targets[rows], folds[rows])
+                    if system == "features":
+                        probabilities[case] = np.zeros((len(rows), len(self.classes)))
+                        probabilities[case][rows] = fitted
+        return OutOfFold(votes, probabilities)
+
+    @property
+    def systems(self) -> list[System]:
+        return ["features", "blocks"] if {VISUAL, EVERYTHING} <= self.machines.keys() else ["features"]
+
+    def members(self, system: System, case: Case) -> list[str]:
+        """The SVMs that a combiner weighs, in the order of its weights. None, if the case cannot arise."""
+        if not CASES[case] <= set(self.parts.values()):
+            return []
+        names = [name for name, part in self.parts.items() if part in CASES[case]]
+        if system == "blocks":
+            return list(dict.fromkeys(VISUAL if self.parts[name] == "image" else name for name in names))
+        return names
+
+    def cases(self, vectors: Vectors) -> np.ndarray:
+        """(n,) each item's case, or '' if it has no part that the SVMs read."""
+        image, text = np.zeros((2, vectors.count), bool)
+        for name, part in self.parts.items():
+            (image if part == "image" else text)[vectors.has(name)] = True
+        return np.select([image & text, image, text], list(CASES), "")
+
+    @cached_property
+    def _reference_norms(self) -> dict[str, np.ndarray]:
+        return {name: squared_norms(matrix) for name, matrix in self.references.matrices.items()}
+
+    def votes(self, vectors: Vectors, machines: Iterable[str] | None = None) -> Votes:
+        """Eq. 2 for each of `machines`; by default, for each single feature."""
+        names = list(self.parts if machines is None else machines)
+        votes = {name: np.zeros((vectors.count, len(self.classes))) for name in names}
+        for start in range(0, vectors.count, 512):  # bounds the distance matrices
+            chunk = vectors.take(np.arange(start, min(start + 512, vectors.count)))
+            distances = {
+                name: squared_distances(
+                    self.scalers[name](chunk.matrices[name]), self.references.matrices[name], norms
+                )
+                for name, norms in self._reference_norms.items()
+                if chunk.has(name).any()
+            }
+            for machine in names:
+                features = self.machines[machine]
+                if (rows := _having(chunk, features)).any():
+                    columns = _having(self.references, features)
+                    mean = sum(distances[name] for name in features)[rows][:, columns] / len(features)
+                    fitted = self.svms[machine].probabilities(mean)
+                    votes[machine][start : start + 512] = self._spread(machine, rows, fitted)
+        return votes
+
+    def combine(self, votes: Votes, cases: np.ndarray, system: System = "features") -> np.ndarray:
+        """(n, m) calibrated probabilities, or zeros for an item with no case."""
+        probabilities = np.zeros((len(cases), len(self.classes)))
+        for case in CASES:
+            if (rows := cases == case).any():
+                stacked = np.stack([votes[member][rows] for member in self.members(system, case)], axis=2)
+                probabilities[rows] = self.combiners[system, case].probabilities(stacked)
+        return probabilities
+
+    def _spread(self, machine: str, rows: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+        probabilities = np.zeros((len(rows), len(self.classes)))
+        probabilities[np.ix_(rows, self.svms[machine].classes)] = fitted
+        return probabilities
+
+    def save(self, writer: ModelWriter) -> None:
+        layout = {"classes": self.classes, "parts": self.parts, "machines": self.machines}
+        writer.json("classifier/layout", layout)
+        for position, name in enumerate(self.parts):
+            arrays = pack(self.references.matrices[name]) | {"present": self.references.has(name)}
+            writer.arrays(f"classifier/rows-{position}", arrays | vars(self.scalers[name]))
+        for position, name in enumerate(self.machines):
+            writer.arrays(f"classifier/svm-{position}", vars(self.svms[name]))
+        for (system, case), combiner in self.combiners.items():
+            writer.arrays(f"classifier/mlr-{system}-{case}", vars(combiner))
+
+    @classmethod
+    def load(cls, reader: ModelReader) -> Self:
+        ensemble = cls(**reader.json("classifier/layout"), scalers={}, references=Vectors({}, {}, 0))
+        matrices, present = {}, {}
+        for position, name in enumerate(ensemble.parts):
+            arrays = reader.arrays(f"classifier/rows-{position}")
+            ensemble.scalers[name] = Scaler(arrays["centre"], arrays["scale"])
+            matrices[name], present[name] = unpack(arrays), arrays["present"]
+        ensemble.references = Vectors(matrices, present, len(arrays["present"]))
+        for position, name in enumerate(ensemble.machines):
+            ensemble.svms[name] = Svm(**reader.arrays(f"classifier/svm-{position}"))
+        for system in ensemble.systems:
+            for case in CASES:
+                if ensemble.members(system, case):
+                    ensemble.combiners[system, case] = Mlr(**reader.arrays(f"classifier/mlr-{system}-{case}"))
+        return ensemble
+
+
+@dataclass
+class OutOfFold:
+    """What the training rows get from classifiers that were fitted without them."""
+
+    votes: Votes
+    #: For each case, (n, m) as if the row had just those parts; zeros where it lacks one.
+    probabilities: dict[Case, np.ndarray]
+
+
+def _having(vectors: Vectors, features: list[str]) -> np.ndarray:
+    return np.logical_and.reduce([vectors.has(name) for name in features])

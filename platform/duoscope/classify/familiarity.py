@@ -1,0 +1,47 @@
+"""Whether an image is of the kind that a model was trained on."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+#: Of a network's stages, those that tell one kind of image from another, yet see past noise and contrast.
+MIDDLE_STAGES = slice(-3, -1)
+_SHRINKAGE, _MARGIN = 0.1, 1.15
+
+
+@dataclass
+class Familiarity:
+    """A Mahalanobis distance from the training images' signatures, scaled so that 1 is the usual threshold.
+
+    It is fitted on perturbed copies too, so the directions in which devices and clinics differ count little.
+    """
+
+    centre: np.ndarray
+    #: (d, d)
+    whitening: np.ndarray
+
+    @classmethod
+    def fit(cls, clean: np.ndarray, perturbed: np.ndarray) -> Self:
+        """From the training rows' signatures (n, d), and those of perturbed copies of some of them."""
+        centre = (clean.mean(axis=0) + perturbed.mean(axis=0)) / 2
+        covariance = (
+            sum((rows - centre).T.astype(float) @ (rows - centre) / len(rows) for rows in (clean, perturbed))
+            / 2
+        )
+        variance = np.diag(covariance)
+        scale = 1 / np.sqrt(variance + 0.01 * variance.mean() + 1e-12)
+        values, directions = np.linalg.eigh(covariance * np.outer(scale, scale))
+        whitening = scale[:, None] * directions / np.sqrt(values.clip(0) + _SHRINKAGE)
+        return cls(centre.astype(np.float32), whitening.astype(np.float32))
+
+    def novelty(self, signatures: np.ndarray) -> np.ndarray:
+        """(n,)"""
+        return np.linalg.norm((signatures - self.centre) @ self.whitening, axis=1)
+
+    def calibrated(self, clean: np.ndarray, perturbed: np.ndarray) -> Self:
+        """Put 1 a margin beyond the novelty of nearly all held-out images, and of most of their perturbed copies."""
+        edge = max(np.quantile(clean, 0.998), np.quantile(perturbed, 0.95), 1e-6)
+        # The fewer the images, the less they say about the next one.
+        margin = _MARGIN + 4 / len(clean)
+        return type(self)(self.centre, (self.whitening / (margin * edge)).astype(np.float32))

@@ -1,0 +1,54 @@
+"""Multi-response linear regression over the SVMs' class probabilities (Eq. 4-5)."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import softmax
+
+from duoscope.classify.calibration import fit_temperature
+
+_FLOOR = 1e-3
+
+
+@dataclass
+class Mlr:
+    #: (m, K) alpha of Eq. 4: for each class, a non-negative weight for each of K classifiers.
+    weights: np.ndarray
+    temperature: np.ndarray
+
+    @classmethod
+    def fit(cls, votes: np.ndarray, targets: np.ndarray, folds: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Fit on out-of-fold probabilities `votes` (n, m, K).
+
+        Also returns (n, m) calibrated probabilities for those rows, each from weights fitted without its fold.
+        """
+        responses = np.empty(votes.shape[:2])
+        for fold in np.unique(folds):
+            rows = folds == fold
+            responses[rows] = (votes[rows] * _fit_weights(votes[~rows], targets[~rows])).sum(axis=2)
+        temperature = fit_temperature(_logits(responses), targets) if len(targets) else 1.0
+        combiner = cls(_fit_weights(votes, targets), np.array(temperature))
+        return combiner, softmax(_logits(responses) / temperature, axis=1)
+
+    def probabilities(self, votes: np.ndarray) -> np.ndarray:
+        """(n, m, K) to (n, m). The most probable class is that of Eq. 5."""
+        return softmax(_logits((votes * self.weights).sum(axis=2)) / self.temperature, axis=1)
+
+
+def _logits(responses: np.ndarray) -> np.ndarray:
+    return np.log(responses + _FLOOR)
+
+
+def _fit_weights(votes: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    from scipy.optimize import nnls
+
+    _, classes, classifiers = votes.shape
+    weights = np.full(
+        (classes, classifiers), 1 / classifiers
+    )  # stays so for a class with no rows to learn from
+    for target in np.unique(targets):
+        weights[target] = nnls(votes[:, target], (targets == target).astype(float), maxiter=50 * classifiers)[
+            0
+        ]
+    return weights

@@ -1,0 +1,139 @@
+"""The dual of a soft-margin SVM, solved for every class pair, fold and C over one shared kernel matrix.
+
+This is sequential minimal optimisation with second-order working set selection (Fan, Chen and Lin, 2005),
+stopped at libsvm's tolerance. It is here because a search solves thousands of near-identical problems: each
+pair's kernel is gathered once for all folds, and each C starts from the solution of the one before.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+TOLERANCE = 1e-3
+_FAR = np.float32(1e30)
+_compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+
+
+@_compiled
+def solve_pairs(kernel: Any, starts: Any, training: Any, costs: Any) -> tuple[Any, Any]:
+    """One-against-one SVMs.
+
+    Args:
+        kernel: (n, n) float32 with ones on the diagonal, its rows sorted by class.
+        starts: (m + 1,) where each class's rows begin.
+        training: (folds, n) which rows each fold may fit on.
+        costs: (c,) values of C, ascending.
+
+    Returns:
+        Coefficients (folds, c, m - 1, n) in libsvm's layout, where a row of class a keeps the one for its
+        pair with class b at b if b < a, else at b - 1; and intercepts (folds, c, pairs). A positive
+        decision value favours the pair's first class.
+    """
+    classes = len(starts) - 1
+    coefficients = np.zeros((len(training), len(costs), classes - 1, len(kernel)), np.float32)
+    intercepts = np.zeros((len(training), len(costs), classes * (classes - 1) // 2), np.float32)
+    pair = 0
+    for a in range(classes):
+        for b in range(a + 1, classes):
+            first = starts[a + 1] - starts[a]
+            size = first + starts[b + 1] - starts[b]
+            rows = np.empty(size, np.uint64)
+            for t in range(size):
+                rows[t] = starts[a] + t if t < first else starts[b] + t - first
+            block = np.empty((size, size), np.float32)
+            for t in range(size):
+                source, target = kernel[rows[t]], block[t]
+                for s in range(size):
+                    target[s] = source[rows[s]]
+            signed, gradient, lower, upper = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
+            for fold in range(len(training)):
+                for t in range(size):
+                    signed[t], gradient[t] = 0.0, 1.0 if t < first else -1.0
+                for c in range(len(costs)):
+                    for t in range(size):
+                        bound = costs[c] if training[fold, rows[t]] else 0.0  # a held-out row stays at zero
+                        lower[t], upper[t] = (0.0, bound) if t < first else (-bound, 0.0)
+                    intercepts[fold, c, pair] = _optimise(block, signed, gradient, lower, upper)
+                    for t in range(size):
+                        coefficients[fold, c, b - 1 if t < first else a, rows[t]] = signed[t]
+            pair += 1
+    return coefficients, intercepts
+
+
+@_compiled
+def _optimise(kernel: Any, signed: Any, gradient: Any, lower: Any, upper: Any) -> float:
+    """Improve `signed` (y times alpha) and `gradient` (y - kernel @ signed) in place. Returns the intercept.
+
+    Bounds act through added penalties, and each argmax is a maximum and then a search for it, because those
+    are the loops that vectorise.
+    """
+    size = len(signed)
+    no_rise, no_fall = np.empty(size, np.float32), np.empty(size, np.float32)
+    rising, falling = np.empty(size, np.float32), np.empty(size, np.float32)
+    for t in range(size):
+        no_rise[t] = 0 if signed[t] < upper[t] else -_FAR
+        no_fall[t] = 0 if signed[t] > lower[t] else _FAR
+    i = j = 0
+    step, highest, lowest = 0.0, -_FAR, _FAR
+    for _ in range(max(10_000_000, 100 * size)):
+        highest, lowest = _descend(gradient, kernel[i], kernel[j], step, no_rise, no_fall, rising, falling)
+        if highest - lowest < TOLERANCE:
+            break
+        i = _find(rising, highest)
+        j = _find(rising, _gains(highest, falling, kernel[i], rising))
+        room_i, room_j = upper[i] - signed[i], signed[j] - lower[j]
+        step = min((gradient[i] - gradient[j]) / max(2.0 - 2.0 * kernel[i, j], 1e-12), room_i, room_j)
+        signed[i] = upper[i] if step == room_i else signed[i] + step
+        signed[j] = lower[j] if step == room_j else signed[j] - step
+        no_rise[i], no_fall[i] = (0 if signed[i] < upper[i] else -_FAR), 0
+        no_rise[j], no_fall[j] = 0, (0 if signed[j] > lower[j] else _FAR)
+
+    total, free = 0.0, 0
+    for t in range(size):
+        if lower[t] < signed[t] < upper[t]:
+            total, free = total + gradient[t], free + 1
+    if free:
+        return total / free
+    if highest < -_FAR / 2 or lowest > _FAR / 2:  # the fold lacks one of the two classes, or both
+        return (highest > -_FAR / 2) * 1.0 - (lowest < _FAR / 2) * 1.0
+    return (highest + lowest) / 2
+
+
+@_compiled
+def _descend(
+    gradient: Any, row_i: Any, row_j: Any, step: float, no_rise: Any, no_fall: Any, rising: Any, falling: Any
+) -> tuple[Any, Any]:
+    """Apply the last step. Returns the highest gradient that may rise and the lowest that may fall."""
+    for t in range(len(gradient)):
+        gradient[t] -= step * (row_i[t] - row_j[t])
+    highest, lowest = -_FAR, _FAR
+    for t in range(len(gradient)):
+        value = np.float32(gradient[t])
+        up, down = value + no_rise[t], value + no_fall[t]
+        rising[t], falling[t] = up, down
+        highest = up if up > highest else highest
+        lowest = down if down < lowest else lowest
+    return highest, lowest
+
+
+@_compiled
+def _gains(highest: Any, falling: Any, row_i: Any, gains: Any) -> Any:
+    """How much the objective would gain from each partner of row i. Returns the most."""
+    zero, best = np.float32(0), np.float32(0)
+    for t in range(len(gains)):
+        gap, curvature = highest - falling[t], np.float32(1) - row_i[t]
+        gap = gap if gap > zero else zero
+        gain = gap * gap / (curvature if curvature > np.float32(1e-12) else np.float32(1e-12))
+        gains[t] = gain
+        best = gain if gain > best else best
+    return best
+
+
+@_compiled
+def _find(values: Any, wanted: Any) -> int:
+    found = np.int32(0)
+    for t in range(len(values)):
+        position = np.int32(t) if values[t] >= wanted else np.int32(0)
+        found = position if position > found else found
+    return found

@@ -1,0 +1,113 @@
+"""A multi-class RBF SVM over precomputed squared distances, and its cross-validation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from duoscope.classify.coupling import couple, fit_sigmoids
+from duoscope.classify.distances import rbf, squared_distances
+
+
+@dataclass
+class Svm:
+    #: (m,) the classes that it was fitted on, and (m + 1,) where each begins among its training rows.
+    classes: np.ndarray
+    starts: np.ndarray
+    gamma: np.ndarray
+    #: (m - 1, n) and (pairs,), as `smo.solve_pairs` lays them out.
+    coefficients: np.ndarray
+    intercepts: np.ndarray
+    #: (2, pairs) Platt's sigmoids.
+    sigmoids: np.ndarray
+
+    def decisions(self, distances: np.ndarray) -> np.ndarray:
+        """(q, n) squared distances to the training rows, to (q, pairs) decision values."""
+        return _decide(rbf(distances, float(self.gamma)), self.starts, self.coefficients, self.intercepts)
+
+    def probabilities(self, distances: np.ndarray) -> np.ndarray:
+        """(q, m), Eq. 2."""
+        return couple(self.decisions(distances), self.sigmoids, len(self.classes))
+
+
+class SvmProblem:
+    """The training rows of one SVM. Its distances are computed once, for every C, gamma and fold.
+
+    Args:
+        blocks: Scaled vectors (n, d) of one feature, or of several to be concatenated, sorted by class.
+        targets: (n,) classes.
+        folds: (n,) the fold in which each row is held out.
+    """
+
+    def __init__(self, blocks: Sequence[Any], targets: np.ndarray, folds: np.ndarray) -> None:
+        assert (np.diff(targets) >= 0).all()
+        self.blocks, self.folds = blocks, folds
+        self.classes, self.targets = np.unique(targets, return_inverse=True)
+        self.starts = np.searchsorted(self.targets, np.arange(len(self.classes) + 1))
+
+    @cached_property
+    def distances(self) -> np.ndarray:
+        total = squared_distances(self.blocks[0], self.blocks[0])
+        for block in self.blocks[1:]:
+            total += squared_distances(block, block)
+        total /= len(self.blocks)
+        np.fill_diagonal(total, 0)
+        return total
+
+    def cross_validate(self, gamma: float, costs: Sequence[float]) -> np.ndarray:
+        """(c,) for each C, the mean over the folds of the accuracy of one-against-one voting."""
+        order = np.argsort(costs)
+        accuracies = [
+            [np.mean(_vote(values, len(self.classes)) == self.targets[held_out]) for values in decisions]
+            for held_out, decisions in self._fold_decisions(
+                rbf(self.distances, gamma), np.array(costs)[order]
+            )
+        ]
+        return np.mean(accuracies, axis=0)[np.argsort(order)]
+
+    def fit(self, gamma: float, cost: float) -> tuple[Svm, np.ndarray]:
+        """The SVM on all rows, and (n, m) each row's probabilities from the fold that held it out."""
+        kernel, classes = rbf(self.distances, gamma), len(self.classes)
+        decisions = np.empty((len(kernel), classes * (classes - 1) // 2), np.float32)
+        for held_out, values in self._fold_decisions(kernel, np.array([cost])):
+            decisions[held_out] = values[0]
+        sigmoids = fit_sigmoids(decisions, self.targets, classes)
+        coefficients, intercepts = self._solve(kernel, np.ones((1, len(kernel)), bool), np.array([cost]))
+        svm = Svm(self.classes, self.starts, np.array(gamma), coefficients[0, 0], intercepts[0, 0], sigmoids)
+        return svm, couple(decisions, sigmoids, classes)
+
+    def _solve(self, kernel: np.ndarray, training: np.ndarray, costs: np.ndarray) -> tuple[Any, Any]:
+        from duoscope.classify.smo import solve_pairs  # predicting needs no compiler
+
+        return solve_pairs(kernel, self.starts, training, costs.astype(float))
+
+    def _fold_decisions(self, kernel: np.ndarray, costs: np.ndarray) -> Any:
+        """Yield each fold's mask of held-out rows, and their decision values (c, rows, pairs)."""
+        held_out = np.unique(self.folds)[:, None] == self.folds
+        for rows, coefficients, intercepts in zip(
+            held_out, *self._solve(kernel, ~held_out, costs), strict=True
+        ):
+            yield rows, _decide(kernel[rows], self.starts, coefficients, intercepts)
+
+
+def _decide(kernel: np.ndarray, starts: np.ndarray, coefficients: np.ndarray, intercepts: np.ndarray) -> Any:
+    """(q, n) kernel values to (..., q, pairs), for coefficients (..., m - 1, n) and intercepts (..., pairs)."""
+    flat = coefficients.reshape(-1, coefficients.shape[-1])
+    by_class = np.stack([flat[:, start:end] @ kernel[:, start:end].T for start, end in pairwise(starts)])
+    by_class = np.moveaxis(by_class.reshape(len(by_class), *coefficients.shape[:-1], len(kernel)), 0, -3)
+    first, second = np.triu_indices(len(starts) - 1, 1)
+    values = by_class[..., first, second - 1, :] + by_class[..., second, first, :] + intercepts[..., None]
+    return values.swapaxes(-1, -2)
+
+
+def _vote(decisions: np.ndarray, classes: int) -> np.ndarray:
+    """(q,) the class that wins most of its pairs; as in libsvm, the first on a tie."""
+    winners = (
+        np.where(decisions > 0, *np.triu_indices(classes, 1)) + classes * np.arange(len(decisions))[:, None]
+    )
+    return (
+        np.bincount(winners.ravel(), minlength=classes * len(decisions)).reshape(-1, classes).argmax(axis=1)
+    )

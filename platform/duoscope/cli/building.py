@@ -1,0 +1,103 @@
+"""The commands that read a collection."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import duoscope
+from duoscope.cli import printing
+from duoscope.cli.options import (
+    Data,
+    Fusion,
+    Json,
+    Model,
+    Name,
+    Qrels,
+    Set,
+    SkipBad,
+    Threshold,
+    Topics,
+    settings,
+)
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    data: Annotated[Path | None, Argument(help="Your own collection, instead of phantoms.")] = None,
+    json: Json = False,
+) -> None:
+    """Do everything once, on generated phantoms or on DATA."""
+    from duoscope.workflows.demo import demo
+
+    printing.show(demo(data), json, printing.demo)
+
+
+@app.command()
+def inspect(data: Data, set_: Set = None, json: Json = False) -> None:
+    """Show what would be read, and every problem."""
+    changes = {key.removeprefix("data."): value for key, value in settings(set_).items()}
+    printing.show(duoscope.inspect(data, **changes), json, printing.inspection)
+
+
+@app.command()
+def build(
+    data: Data,
+    name: Name,
+    features: Annotated[str | None, Option(help="Names with commas between, `paper` or `default`.")] = None,
+    topics: Topics = None,
+    qrels: Qrels = None,
+    skip_bad: SkipBad = False,
+    set_: Set = None,
+    json: Json = False,
+) -> None:
+    """Build and register a classifier and search engine."""
+    changes = settings(set_, name=name, features=features, topics=topics, qrels=qrels, skip_bad=skip_bad)
+    printing.show(duoscope.build(data, **changes), json, printing.results)
+
+
+@app.command()
+def run(
+    job: Annotated[str, Argument(help="A YAML job file, or the name of a preset.")],
+    data: Annotated[Path | None, Argument(help="The collection, instead of the file's.")] = None,
+    name: Annotated[str | None, Option(help="The model's name, instead of the file's.")] = None,
+    set_: Set = None,
+    json: Json = False,
+) -> None:
+    """Run a job file."""
+    printing.show(duoscope.run(job, **settings(set_, data=data, name=name)), json, printing.results)
+
+
+@app.command()
+def index(
+    model: Model, data: Data, name: Name, skip_bad: SkipBad = False, set_: Set = None, json: Json = False
+) -> None:
+    """Put a pipeline's classifiers over another collection, as a new version."""
+    printing.show(
+        duoscope.index(model, data, **settings(set_, name=name, skip_bad=skip_bad)), json, printing.results
+    )
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    data: Annotated[
+        Path | None, Argument(help="Labelled data; by default, the model's own test rows.")
+    ] = None,
+    topics: Topics = None,
+    qrels: Qrels = None,
+    fusion: Fusion = None,
+    by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Break accuracy down by a column.")] = None,
+    threshold: Threshold = None,
+    skip_bad: SkipBad = False,
+    set_: Set = None,
+    json: Json = False,
+) -> None:
+    """Measure a model on rows that it was not fitted on, and write a report."""
+    changes = settings(
+        set_, topics=topics, qrels=qrels, fusion=fusion, by=by, threshold=threshold, skip_bad=skip_bad
+    )
+    printing.show(duoscope.evaluate(model, data, **changes), json, printing.results)

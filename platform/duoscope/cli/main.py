@@ -1,0 +1,32 @@
+"""The `duoscope` command. Modules are imported inside each command, so that `--help` is quick."""
+
+import signal
+import sys
+
+import typer
+
+from duoscope.cli import building, querying, registry
+from duoscope.errors import DuoscopeError
+
+app = typer.Typer(
+    help="From medical images and captions to a tuned, tracked and served classifier and search engine.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(building.app)
+app.add_typer(querying.app)
+app.add_typer(registry.app)
+
+
+def main() -> None:
+    # A scheduler's stop, or a closed terminal, tidies up as Ctrl-C does.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        app(prog_name="duoscope")
+    except DuoscopeError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

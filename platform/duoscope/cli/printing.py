@@ -1,0 +1,148 @@
+"""Results for people. Users' text is never read as markup, and cannot steer the terminal."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+
+def show(result: Any, as_json: bool, for_people: Callable[[Any], None]) -> None:
+    if as_json:
+        print(json.dumps(result))
+    else:
+        for_people(result)
+
+
+def _plain(text: object) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", "" if text is None else str(text))
+
+
+def say(text: str = "") -> None:
+    print(_plain(text))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns. In a terminal, the last one is cut to fit."""
+    import shutil
+    import sys
+
+    cells = [[_plain(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    room = max(shutil.get_terminal_size().columns, sum(widths[:-1]) + 2 * len(widths) + 20)
+    for row in cells:
+        line = "  ".join(map(str.ljust, row, widths)).rstrip()
+        print(f"{line[: room - 1]}…" if len(line) > room and sys.stdout.isatty() else line)
+
+
+def _estimate(metrics: dict[str, Any], name: str) -> str:
+    return "{:.3f} ({:.3f} to {:.3f})".format(metrics[name], *metrics[f"{name}_interval"])
+
+
+def results(result: dict[str, Any]) -> None:
+    lines = [
+        (key.capitalize(), result[key])
+        for key in ("model", "items", "topics", "run", "folder")
+        if key in result
+    ]
+    if scores := result.get("classification"):
+        lines += [
+            ("Accuracy", f"{_estimate(scores, 'accuracy')} on {scores['rows']:,} held-out rows"),
+            ("Macro-F1", _estimate(scores, "macro_f1")),
+            ("Coverage", f"{scores['coverage']:.3f}"),
+        ]
+    if scores := result.get("retrieval"):
+        kind = "topics" if scores["judgments"] == "given" else "rule-made same-class topics"
+        lines.append(
+            ("MAP", f"{_estimate(scores, 'map')} on {scores['topics']} {kind}, fusion {scores['fusion']}")
+        )
+    if "report" in result:
+        lines.append(("Report", result["report"]))
+    for name, value in lines:
+        say(f"{name:<10}{value}")
+    if (champion := result.get("champion")) and champion != result["model"]:
+        say(
+            f"The plain name still means {champion}. To change that: duoscope models promote {result['model']}"
+        )
+
+
+def _likeliest(answer: dict[str, Any]) -> str:
+    ranked = sorted(answer["probabilities"].items(), key=lambda pair: -pair[1])
+    return ", ".join(f"{name} {probability:.3f}" for name, probability in ranked[:3])
+
+
+def classifications(answers: list[dict[str, Any]]) -> None:
+    table(
+        ["id", "label", "probabilities"],
+        [[a["id"], a["label"] or "(unfamiliar)", _likeliest(a)] for a in answers],
+    )
+
+
+def hits(result: dict[str, Any]) -> None:
+    if query := result["query"]:
+        say(
+            f"The query looks {'unfamiliar' if query['unfamiliar'] else 'like ' + query['label']} ({_likeliest(query)})."
+        )
+    if not result["hits"]:
+        say("Nothing matches.")
+        return
+    rows = [
+        [
+            rank,
+            hit["id"],
+            f"{hit['score']:.3f}",
+            hit["label"] or (hit["predicted"] and f"{hit['predicted']}?"),
+            hit["caption"] or hit["title"],
+        ]
+        for rank, hit in enumerate(result["hits"], 1)
+    ]
+    table(["#", "id", "score", "class", "caption"], rows)
+
+
+def inspection(found: dict[str, Any]) -> None:
+    say(
+        "{items:,} items: {images:,} with an image, {captions:,} with text, in {groups:,} named groups".format(
+            **found
+        )
+    )
+    say(f"Columns: {', '.join(found['columns'])}")
+    if found["labels"]:
+        say()
+        splits = found["splits"]
+        rows = [
+            [name, count, *(split.get(name, 0) for split in splits.values())]
+            for name, count in found["labels"].items()
+        ]
+        table(["label", "items", *splits], rows)
+    say()
+    say(f"Problems: {len(found['problems']) or 'none'}")
+    for problem in found["problems"]:
+        say(f"  {problem['message']}")
+
+
+def versions(rows: list[dict[str, Any]]) -> None:
+    cells = [
+        [
+            f"{row['name']}:{row['version']}",
+            row["tags"].get("kind"),
+            row["tags"].get("accuracy"),
+            row["created"],
+            ", ".join(row["aliases"]),
+        ]
+        for row in rows
+    ]
+    table(["model", "kind", "accuracy", "created", "aliases"], cells)
+
+
+def demo(result: dict[str, Any]) -> None:
+    example = result["example"]
+    if result["classified"]:
+        say(f"\nClassifying {example['id']}, which is labelled {example['label']}:")
+        classifications(result["classified"])
+    say()
+    say(f'Searching for "{example["text"]}"{" and that image" if example["image"] else ""}:')
+    hits(result["search"])
+    say()
+    results(result | {"champion": None})
+    if result["synthetic"]:
+        say("These figures are on synthetic phantoms.")
+    say(f"Next: duoscope serve {result['model']}")

@@ -1,0 +1,1 @@
+"""The embedded Ray runtime, and the adapters that run work on Ray."""

@@ -1,0 +1,139 @@
+"""Ray for one job: the user's cluster if there is one, else an embedded one that stays on loopback."""
+
+import logging
+import os
+import secrets
+import shutil
+import site
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from duoscope.errors import DuoscopeError
+from duoscope.progress import log_to_file, notice, step
+from duoscope.workspace import workspace
+
+_ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the working folder
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_EMBEDDED = {
+    # Despite its name, this is what makes the node's address 127.0.0.1 on Linux too.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "GLOO_SOCKET_IFNAME": _LOOPBACK,
+    "NCCL_SOCKET_IFNAME": _LOOPBACK,
+    "RAY_SERVE_ENABLE_HA_PROXY": "0",
+    "HF_HUB_OFFLINE": "1",  # workers get their weights from the driver
+}
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for the length of the block."""
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def is_running() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+@contextmanager
+def runtime() -> Iterator[None]:
+    """Have Ray running inside the block. A Ray that was already running is used, and left running."""
+    if is_running():
+        yield
+        return
+    address = os.environ.get("RAY_ADDRESS", "local")
+    with environment(_ALWAYS), _embedded() if address in ("", "local") else _connected(address):
+        yield
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[None]:
+    import ray
+
+    log_to_file("ray")
+    try:
+        ray.init(address, log_to_driver=False, configure_logging=False)
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise DuoscopeError(f"RAY_ADDRESS is {address}, but Ray cannot connect to it: {error}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _embedded() -> Iterator[None]:
+    # Ray's sockets are in this folder, and a socket's path has room for about 100 characters.
+    short = tempfile.gettempdir() if len(tempfile.gettempdir()) < 16 else "/tmp"
+    session = Path(tempfile.mkdtemp(prefix="duoscope-", dir=short))
+    # A Ray head asks the cloud metadata services who it is, unless this file is in its home folder.
+    (session / "ray_bootstrap_config.yaml").write_text("{}")
+    token = {"RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_AUTH_MODE": "token"}
+    # The workers' home moves, so say where the things are that they would look for under the real one.
+    homeless = {"HOME": str(session), "DUOSCOPE_HOME": str(workspace()), "PYTHONUSERBASE": site.getuserbase()}
+
+    with environment(token):
+        import ray
+        from ray._private import ray_constants
+        from ray._raylet import AuthenticationTokenLoader
+
+        log_to_file("ray")
+        # Ray reads this once, on import, and the caller's program may have imported it already.
+        multi_node, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+        AuthenticationTokenLoader.instance().reset_cache()
+        try:
+            with step("Starting Ray"), environment(_EMBEDDED | homeless):
+                ray.init(
+                    "local",
+                    resources={"TPU": 0},  # detecting TPUs asks a metadata service too
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    configure_logging=False,
+                    _temp_dir=str(session),
+                )
+            yield
+        except Exception as error:
+            if not isinstance(error, DuoscopeError):
+                _keep_logs(session)
+            raise
+        finally:
+            ray.shutdown(wait_for_processes=True)
+            ray_constants.ENABLE_RAY_CLUSTER = multi_node
+            AuthenticationTokenLoader.instance().reset_cache()
+            shutil.rmtree(session, ignore_errors=True)
+
+
+def _keep_logs(session: Path) -> None:
+    kept = workspace("logs") / session.name
+    try:
+        shutil.copytree(session / "session_latest" / "logs", kept)
+        notice(f"Ray's logs are in {kept}")
+    except OSError:
+        logging.getLogger(__name__).exception("Ray's logs could not be kept")
+
+
+def cluster_size() -> tuple[int, int]:
+    """The cluster's CPUs and GPUs."""
+    import ray
+
+    resources = ray.cluster_resources()
+    if resources.get("CPU", 0) < 1:
+        raise DuoscopeError("The Ray cluster has no CPU to run work on. Start a worker node.")
+    return int(resources["CPU"]), int(resources.get("GPU", 0))

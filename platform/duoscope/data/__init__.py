@@ -1,0 +1,1 @@
+"""Reading collections and images, splitting them, and caching what is derived from them."""

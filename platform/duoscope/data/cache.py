@@ -1,0 +1,56 @@
+"""What was derived from images, kept by their content."""
+
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from duoscope.schema.stored import map_table, write_table
+from duoscope.workspace import atomically, workspace
+
+
+class VectorCache:
+    """One array an image, for one `key` that covers all that shapes the array besides the image.
+
+    A write adds a whole new file and changes none, so jobs can share a cache, and be killed, without locks.
+    """
+
+    def __init__(self, key: str) -> None:
+        self.folder = workspace("cache", "features", key)
+        self._entries: dict[str, tuple[pa.Array, int]] = {}
+        for file in sorted(self.folder.glob("*.arrow")):
+            try:
+                self._open(file)
+            except pa.ArrowInvalid:  # cut short by a power failure; its images are simply extracted again
+                file.unlink(missing_ok=True)
+
+    def _open(self, file: Path) -> None:
+        for batch in map_table(file).to_batches():
+            values = batch["value"]
+            if not pa.types.is_binary(values.type):
+                values = values.to_numpy_ndarray()
+            self._entries.update(
+                {digest: (values, row) for row, digest in enumerate(batch["digest"].to_pylist())}
+            )
+
+    def __contains__(self, digest: str) -> bool:
+        return digest in self._entries
+
+    def add(self, digests: Sequence[str], values: np.ndarray) -> None:
+        """Store `values`: (n, ...) numbers, or (n,) objects that are bytes."""
+        if values.dtype == object:
+            column = pa.array(values, pa.binary())
+        else:
+            column = pa.FixedShapeTensorArray.from_numpy_ndarray(np.ascontiguousarray(values))
+        file = self.folder / f"{uuid.uuid4().hex}.arrow"
+        with atomically(file) as scratch:
+            write_table(pa.table({"digest": digests, "value": column}), scratch)
+        self._open(file)
+
+    def get(self, digests: Sequence[str]) -> np.ndarray:
+        found = [values[row] for values, row in map(self._entries.__getitem__, digests)]
+        if isinstance(found[0], pa.Scalar):
+            return np.array([value.as_py() for value in found], dtype=object)
+        return np.stack(found)

@@ -1,0 +1,100 @@
+"""Items in an Arrow table."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+
+from duoscope.errors import DuoscopeError
+from duoscope.schema.stored import fingerprint
+
+COLUMNS = ("id", "image", "title", "caption", "label", "group", "split")
+SPLITS = ("train", "val", "test")
+#: Columns that we add: the row's number in its manifest, and the digest of its image file.
+ROW, DIGEST = "_row", "_digest"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`image` problems can be skipped, `row` problems must be mended, and a `note` stops nothing."""
+
+    kind: Literal["image", "row", "leak", "note"]
+    message: str
+    id: str | None = None
+    row: int | None = None
+
+
+def refuse(source: str, problems: Sequence[Problem], mend: str) -> None:
+    """Stop with the first few of `problems`, if there are any."""
+    if problems:
+        lines = [f"  {problem.message}" for problem in problems[:10]]
+        if len(problems) > 10:
+            lines.append(f"  and {len(problems) - 10:,} more, which `duoscope inspect` lists")
+        count = f"{len(problems):,} problem{'s' if len(problems) > 1 else ''}"
+        raise DuoscopeError("\n".join([f"{source} has {count}:", *lines, mend]))
+
+
+@dataclass(frozen=True)
+class Collection:
+    """Every column is text, and null where an item has no value. `image` is an absolute path."""
+
+    table: pa.Table
+    source: str
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Sequence[str | None]], source: str) -> Self:
+        empty = [None] * len(columns["id"])
+        columns = {**dict.fromkeys((*COLUMNS, ROW, DIGEST), empty), **columns}
+        return cls(pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()}), source)
+
+    def __len__(self) -> int:
+        return self.table.num_rows
+
+    def __getitem__(self, column: str) -> list[Any]:
+        return self.table[column].to_pylist()
+
+    def has(self, column: str) -> np.ndarray:
+        """(n,) True where the item has a value in `column`."""
+        return self.table[column].is_valid().to_numpy()
+
+    def in_split(self, split: str) -> np.ndarray:
+        return np.array([value == split for value in self["split"]], dtype=bool)
+
+    def where(self, mask: np.ndarray) -> Self:
+        return replace(self, table=self.table.filter(pa.array(mask, pa.bool_())))
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(self, table=self.table.take(rows))
+
+    def with_column(self, name: str, cells: Iterable[str | None]) -> Self:
+        position = self.table.column_names.index(name)
+        return replace(self, table=self.table.set_column(position, name, pa.array(cells, pa.string())))
+
+    @property
+    def texts(self) -> list[str]:
+        """Title plus caption; empty for an item with neither."""
+        return [" ".join(filter(None, parts)) for parts in zip(self["title"], self["caption"], strict=True)]
+
+    @property
+    def label_counts(self) -> dict[str, int]:
+        return dict(sorted(Counter(filter(None, self["label"])).items()))
+
+    def targets(self, classes: Sequence[str]) -> np.ndarray:
+        """(n,) the position of each item's label in `classes`, whatever its case, or -1."""
+        positions = {name.casefold(): position for position, name in enumerate(classes)}
+        return np.array([positions.get((label or "").casefold(), -1) for label in self["label"]], dtype=int)
+
+    def problem(self, kind: Literal["image", "row", "leak", "note"], position: int, reason: str) -> Problem:
+        item, row = (self.table[column][position].as_py() for column in ("id", ROW))
+        return Problem(
+            kind, f"row {row} ({item}): {reason}" if row else f"{item}: {reason}", item, row and int(row)
+        )
+
+    def fingerprint(self) -> str:
+        """Changes with the items' content, labels, groups and splits, but not with where they are kept."""
+        return fingerprint(
+            self.texts, *(self[column] for column in ("id", DIGEST, "label", "group", "split"))
+        )

@@ -1,0 +1,74 @@
+"""Some items' feature vectors."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+import numpy as np
+from scipy import sparse
+
+from duoscope.schema.stored import Arrays
+
+Part = Literal["image", "text"]
+#: (n, d) vectors: a NumPy array, or a SciPy sparse array for text.
+Matrix = Any
+
+
+@dataclass
+class Vectors:
+    """A row for every item in each matrix, of zeros where the item lacks the part that the feature reads."""
+
+    matrices: dict[str, Matrix]
+    #: For each of `matrices`, (n,) True where the item has a vector.
+    present: dict[str, np.ndarray]
+    count: int
+    #: (n,) how unlike the training images each item's image is; 0 without one.
+    novelty: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    def __post_init__(self) -> None:
+        if len(self.novelty) != self.count:
+            self.novelty = np.zeros(self.count)
+
+    def add(self, name: str, vectors: Matrix, present: np.ndarray) -> None:
+        """Add a feature from the `vectors` of the rows that are `present`."""
+        if not present.all():
+            rows = np.flatnonzero(present)
+            ones = np.ones(len(rows), vectors.dtype)
+            vectors = (
+                sparse.csr_array((ones, (rows, np.arange(len(rows)))), (self.count, len(rows))) @ vectors
+            )
+        self.matrices[name], self.present[name] = vectors, present
+
+    def take(self, rows: np.ndarray) -> Self:
+        matrices = {name: matrix[rows] for name, matrix in self.matrices.items()}
+        present = {name: mask[rows] for name, mask in self.present.items()}
+        return type(self)(matrices, present, len(rows), self.novelty[rows])
+
+    def row(self, row: int) -> Self:
+        """One item, with only the features that it has."""
+        return self.only([name for name in self.matrices if self.present[name][row]]).take(np.array([row]))
+
+    def only(self, names: Iterable[str]) -> Self:
+        matrices = {name: self.matrices[name] for name in names if name in self.matrices}
+        return type(self)(matrices, {name: self.present[name] for name in matrices}, self.count, self.novelty)
+
+    def has(self, name: str) -> np.ndarray:
+        return self.present.get(name, np.zeros(self.count, bool))
+
+
+def pack(matrix: Matrix) -> Arrays:
+    """A dense or sparse matrix as plain arrays, for storing."""
+    if not sparse.issparse(matrix):
+        return {"values": matrix}
+    return {
+        "values": matrix.data,
+        "columns": matrix.indices,
+        "rows": matrix.indptr,
+        "shape": np.array(matrix.shape),
+    }
+
+
+def unpack(arrays: Arrays) -> Matrix:
+    if "columns" not in arrays:
+        return arrays["values"]
+    return sparse.csr_array((arrays["values"], arrays["columns"], arrays["rows"]), tuple(arrays["shape"]))

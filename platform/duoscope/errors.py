@@ -1,0 +1,16 @@
+"""The one exception that means "the user can mend this"."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class DuoscopeError(ValueError):
+    """Bad input. The message names the file, row or key, and the mend."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or lists them when none is near."""
+    known = list(known)
+    if nearest := get_close_matches(word, known, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(known[:30])}." if known else "There are none yet."

@@ -1,0 +1,77 @@
+"""A report as one HTML file, with no script and nothing to fetch."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+
+@dataclass
+class Cell:
+    text: str
+    #: Small print, such as an interval.
+    detail: str = ""
+    #: From 0 to 1: how deep a colour, or how long a bar, the cell gets.
+    heat: float | None = None
+    bar: float | None = None
+    best: bool = False
+
+
+@dataclass
+class Table:
+    header: Sequence[str]
+    #: The first cell of a row names it.
+    rows: Sequence[Sequence[Cell | str]]
+    caption: str = ""
+
+
+@dataclass
+class Figure:
+    content: bytes
+    caption: str
+    media_type: str = "image/png"
+
+    @property
+    def source(self) -> str:
+        return f"data:{self.media_type};base64,{base64.b64encode(self.content).decode()}"
+
+
+@dataclass
+class Section:
+    title: str
+    text: str = ""
+    tables: Sequence[Table] = ()
+    figures: Sequence[Figure] = ()
+    code: str = ""
+
+
+@dataclass
+class Report:
+    title: str
+    subtitle: str
+    #: A name and a figure for each tile at the top.
+    headlines: list[tuple[str, Cell]] = field(default_factory=list)
+    #: What a reader must know before trusting the figures.
+    notes: list[str] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
+
+    def html(self) -> str:
+        templates = Environment(
+            loader=PackageLoader(__package__, "."),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+        )
+        return templates.get_template("report.html").render(report=self)
+
+
+def number(value: float | None, **style: Any) -> Cell:
+    return Cell("n/a") if value is None else Cell(f"{value:.3f}", **style)
+
+
+def estimate(metrics: dict[str, Any], name: str) -> Cell:
+    """A metric with its interval."""
+    interval = metrics[f"{name}_interval"]
+    return number(metrics[name], detail="{:.2f} to {:.2f}".format(*interval) if interval else "")

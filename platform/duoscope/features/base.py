@@ -1,0 +1,96 @@
+"""The interface that every feature implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from duoscope.data.vectors import Matrix, Part
+from duoscope.schema.build import BuildJob
+from duoscope.schema.stored import Arrays, fingerprint
+
+#: Query vectors (q, d) to their similarities (q, n) with a collection's vectors. Higher is more alike.
+Scorer = Callable[[Matrix], np.ndarray]
+T = TypeVar("T")
+
+
+class Picture:
+    """A decoded RGB image, and the work on it that several features share."""
+
+    def __init__(self, image: Image.Image) -> None:
+        self.image = image
+        self._derived: dict[Callable[..., Any], Any] = {}
+
+    def derive(self, compute: Callable[[Image.Image], T]) -> T:
+        if compute not in self._derived:
+            self._derived[compute] = compute(self.image)
+        return self._derived[compute]
+
+
+class Feature(ABC):
+    """Turns one part of an item into a vector in two steps.
+
+    `extract` is the costly step: it learns nothing from the collection, so it runs in parallel and is cached.
+    `encode` applies whatever `fit` learned from the training rows. A feature is wholly described by its
+    `settings` (JSON) and `state` (arrays), which is all that a stored model keeps of it.
+    """
+
+    part: ClassVar[Part] = "image"
+    #: Raise this whenever the same input would give another vector.
+    version: ClassVar[int] = 1
+    #: A pipeline judges whether an image is familiar by the `signature` of its feature with the highest rank.
+    signature_rank: ClassVar[int] = 0
+    uses_gpu: ClassVar[bool] = False
+
+    def __init__(
+        self, name: str, settings: dict[str, Any] | None = None, state: Arrays | None = None
+    ) -> None:
+        self.name, self.settings, self.state = name, settings or {}, state or {}
+
+    @classmethod
+    def configure(cls, name: str, job: BuildJob) -> Self:
+        """A new, unfitted feature for `job`."""
+        return cls(name)
+
+    @abstractmethod
+    def extract(self, inputs: Sequence[Any]) -> np.ndarray:
+        """(n, ...) from `Picture`s, or from strings for a text feature."""
+
+    def fit(self, extracted: np.ndarray, seed: int) -> Self:
+        """The feature as fitted on the training rows' `extract`. This one is left unchanged."""
+        return self
+
+    def for_index(self, extracted: np.ndarray) -> Self:
+        """The feature that searches a collection, if that takes statistics of the collection itself."""
+        return self
+
+    def encode(self, extracted: np.ndarray) -> Matrix:
+        """(n, d)"""
+        return extracted
+
+    def signature(self, extracted: np.ndarray) -> np.ndarray:
+        """(n, a few hundred at most) values that set one kind of image apart from another."""
+        return extracted
+
+    def scorer(self, vectors: Matrix) -> Scorer:
+        """Prepare a collection's vectors for search. The default, a dot product, suits unit vectors."""
+        return lambda queries: queries @ vectors.T
+
+    def extraction_key(self) -> str:
+        """Covers all that shapes `extract` besides the decoded image."""
+        return fingerprint(
+            self.name, self.version, self.settings, *(self.state[key] for key in sorted(self.state))
+        )
+
+    def encoding_key(self) -> str | None:
+        """Covers all that shapes `encode`, for a feature where that step too is worth caching."""
+        return None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.name, self.settings, self.state)
+
+
+def unit_rows(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)

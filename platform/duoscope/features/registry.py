@@ -1,0 +1,45 @@
+"""Features by name, imported only when used."""
+
+from pkgutil import resolve_name
+
+from duoscope.errors import DuoscopeError, suggest
+from duoscope.features.base import Feature
+from duoscope.schema.build import FEATURE_SETS
+from duoscope.schema.stored import ModelReader, ModelWriter
+
+#: A name that ends in a slash stands for a family: `timm/resnet18.a1_in1k`.
+FEATURES = {
+    "cld": "duoscope.features.cld:ColorLayout",
+    "ehd": "duoscope.features.ehd:EdgeHistogram",
+    "cedd": "duoscope.features.cedd:Cedd",
+    "fcth": "duoscope.features.fcth:Fcth",
+    "concept": "duoscope.features.concept:Concepts",
+    "text": "duoscope.features.text:Keywords",
+    "timm/": "duoscope.features.encoder:Encoder",
+}
+
+
+def feature_class(name: str) -> type[Feature]:
+    family = "".join(name.partition("/")[:2])
+    if family not in FEATURES:
+        raise DuoscopeError(
+            f"There is no feature '{name}'. {suggest(name, [*FEATURE_SETS, *FEATURES])} "
+            "Name a timm encoder as timm/resnet18.a1_in1k."
+        )
+    return resolve_name(FEATURES[family])
+
+
+def save_feature(feature: Feature, writer: ModelWriter, place: str) -> None:
+    writer.json(place, {"name": feature.name, "version": feature.version, "settings": feature.settings})
+    writer.arrays(place, feature.state)
+
+
+def load_feature(reader: ModelReader, place: str) -> Feature:
+    stored = reader.json(place)
+    kind = feature_class(stored["name"])
+    if stored["version"] != kind.version:
+        raise DuoscopeError(
+            f"{reader.folder} uses version {stored['version']} of the feature '{stored['name']}', "
+            f"and version {kind.version} is installed."
+        )
+    return kind(stored["name"], stored["settings"], reader.arrays(place))

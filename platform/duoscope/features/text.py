@@ -1,0 +1,73 @@
+"""Title plus caption, without stop words, stemmed, as TF-IDF vectors."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import Stemmer
+from scipy import sparse
+
+from duoscope.data.vectors import Matrix
+from duoscope.features.base import Feature, Scorer
+from duoscope.schema.build import BuildJob
+
+# Function words only. The usual lists drop words that matter here: US, back, side, third, thick, without.
+_STOP_WORDS = """
+    a about after also an and any are as at be because been before being between both but by can could did do
+    does during each for from had has have he her here his how however if in into is it its may might more most
+    of on or other our s she should so some such than that the their them then there these they this those thus
+    to too very was we were what when where which while who whom whose will with would you your
+"""
+
+
+class Keywords(Feature):
+    part = "text"
+
+    @classmethod
+    def configure(cls, name: str, job: BuildJob) -> Self:
+        return cls(name, {"language": "english", "stop_words": _STOP_WORDS.split()})
+
+    def extract(self, inputs: Sequence[str]) -> np.ndarray:
+        """(n,) each text's stems and their counts."""
+        stemmer, stop_words = Stemmer.Stemmer(self.settings["language"]), set(self.settings["stop_words"])
+        counts = np.empty(len(inputs), dtype=object)
+        for row, text in enumerate(inputs):
+            words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).casefold())
+            counts[row] = Counter(stemmer.stemWords([word for word in words if word not in stop_words]))
+        return counts
+
+    def fit(self, extracted: np.ndarray, seed: int = 0) -> Self:
+        frequencies = Counter(term for counts in extracted for term in counts)
+        terms = sorted(frequencies)
+        idf = 1 + np.log((1 + len(extracted)) / (1 + np.array([*map(frequencies.get, terms), 0])))
+        return type(self)(self.name, self.settings | {"terms": terms}, {"idf": idf.astype(np.float32)})
+
+    def for_index(self, extracted: np.ndarray) -> Self:
+        """Search must know every word of its collection; the classifier, only the training rows' words."""
+        return self.fit(extracted)
+
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        return {term: column for column, term in enumerate(self.settings["terms"])}
+
+    def encode(self, extracted: np.ndarray) -> Matrix:
+        """Sparse unit rows. The last column holds the weight of the words that `fit` never saw.
+
+        A new caption is then as far from the training rows as a held-out fold's is, and the SVM's
+        probabilities carry over.
+        """
+        idf, unseen = self.state["idf"], len(self._columns)
+        rows = np.repeat(np.arange(len(extracted)), [len(counts) for counts in extracted])
+        columns = np.array([self._columns.get(term, unseen) for counts in extracted for term in counts], int)
+        counts = np.array([count for counts in extracted for count in counts.values()], float)
+        squares = ((1 + np.log(counts)) * idf[columns]) ** 2
+        squares /= np.bincount(rows, squares, len(extracted))[rows]
+        return sparse.csr_array((squares, (rows, columns)), (len(extracted), unseen + 1), np.float32).sqrt()
+
+    def scorer(self, vectors: Matrix) -> Scorer:
+        postings = vectors.T.tocsr()
+        return lambda queries: (queries @ postings).toarray()

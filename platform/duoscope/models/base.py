@@ -1,0 +1,122 @@
+"""What pipelines and networks have in common."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from duoscope.data.images import BadImage, ImageSource, Preprocessing
+from duoscope.data.splits import SplitRecord
+from duoscope.data.tables import SUFFIXES
+from duoscope.errors import DuoscopeError
+from duoscope.features.base import Picture
+from duoscope.schema.answers import Classification, Prediction
+from duoscope.schema.stored import Kind
+
+#: An id, an image or None, and a text that may be empty.
+Item = tuple[str, ImageSource | None, str]
+
+
+@dataclass
+class Predictions:
+    #: (n, m), all zero for an input of which the model reads nothing.
+    probabilities: np.ndarray
+    #: (n,)
+    unfamiliar: np.ndarray
+
+    def answer(self, row: int, classes: Sequence[str]) -> Prediction:
+        unfamiliar = bool(self.unfamiliar[row])
+        return {
+            "label": None if unfamiliar else classes[self.probabilities[row].argmax()],
+            "probabilities": dict(zip(classes, self.probabilities[row].tolist(), strict=True)),
+            "unfamiliar": unfamiliar,
+        }
+
+
+class Model(ABC):
+    kind: ClassVar[Kind]
+    #: `NAME:VERSION`, or the folder that it was opened from.
+    name: str = ""
+    classes: list[str]
+    preprocessing: Preprocessing
+    #: The resolved job that made it.
+    job: dict[str, Any]
+    #: An image whose novelty is above this is unfamiliar. 1 is where held-out images put it.
+    threshold: float = 1.0
+
+    @property
+    @abstractmethod
+    def splits(self) -> SplitRecord: ...
+
+    @abstractmethod
+    def predict(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Predictions: ...
+
+    def describe(self) -> dict[str, Any]:
+        return {"model": self.name, "kind": self.kind, "classes": self.classes}
+
+    def classify(
+        self, *inputs: ImageSource | Sequence[ImageSource], text: str | None = None
+    ) -> list[Classification]:
+        """Label image files, folders, manifests, bytes or Pillow images.
+
+        Args:
+            text: The caption of a single image, or a text to classify by itself.
+        """
+        return self.classify_items(gather_items(inputs, text))
+
+    def classify_items(self, items: Iterable[Item]) -> list[Classification]:
+        return [answer for batch in self.classify_batches(items) for answer in batch]
+
+    def classify_batches(self, items: Iterable[Item], size: int = 16) -> Iterator[list[Classification]]:
+        self.require_classifier()
+        items = iter(items)
+        while batch := list(itertools.islice(items, size)):
+            pictures = [None if image is None else self.picture(image, name) for name, image, _ in batch]
+            found = self.predict(pictures, [text.strip() for _, _, text in batch])
+            if len(batch) == 1 and not found.probabilities.any():
+                raise DuoscopeError(f"{self.name} has no classifier for what was given: try its other part.")
+            yield [{"id": name, **found.answer(row, self.classes)} for row, (name, _, _) in enumerate(batch)]
+
+    def require_classifier(self) -> None:
+        if not self.classes:
+            raise DuoscopeError(f"{self.name} was built without labels, so it can search but not classify.")
+
+    def picture(self, image: ImageSource, name: str) -> Picture:
+        try:
+            return Picture(self.preprocessing.decode(image))
+        except BadImage as error:
+            raise DuoscopeError(f"{image if isinstance(image, str | Path) else name}: {error}.") from None
+
+
+def listed(images: ImageSource | Iterable[ImageSource] | None) -> list[ImageSource]:
+    if images is None:
+        return []
+    return [images] if isinstance(images, ImageSource) else list(images)
+
+
+def gather_items(inputs: Iterable[ImageSource | Sequence[ImageSource]], text: str | None) -> list[Item]:
+    from duoscope.data.reading import read_collection
+    from duoscope.schema.job import DataSettings
+
+    items: list[Item] = []
+    for source in itertools.chain.from_iterable(map(listed, inputs)):
+        if not isinstance(source, str | Path):
+            items.append((f"image-{len(items) + 1}", source, ""))
+        elif Path(source).is_dir() or Path(source).suffix.lower() in SUFFIXES:
+            collection = read_collection(DataSettings(path=Path(source)))
+            items += zip(collection["id"], collection["image"], collection.texts, strict=True)
+        else:
+            items.append((str(source), source, ""))
+    if text and text.strip():
+        if len(items) > 1:
+            raise DuoscopeError(
+                "A text is the caption of one image. For several, use a manifest with captions."
+            )
+        return [(*items[0][:2], text) if items else ("text", None, text)]
+    if not items:
+        raise DuoscopeError("There is nothing to classify. Give an image, a text, or both.")
+    return items

@@ -1,0 +1,16 @@
+"""Opening a stored model of either kind."""
+
+from pathlib import Path
+from pkgutil import resolve_name
+
+from duoscope.models.base import Model
+from duoscope.schema.stored import ModelReader
+
+_KINDS = {"pipeline": "duoscope.models.pipeline:Pipeline"}
+
+
+def open_model(folder: Path, name: str | None = None) -> Model:
+    reader = ModelReader(folder.absolute())
+    model = resolve_name(_KINDS[reader.manifest.kind]).load(reader)
+    model.name = name or str(folder)
+    return model

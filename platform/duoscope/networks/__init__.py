@@ -1,0 +1,1 @@
+"""The torch models, their losses, and a plain training loop."""

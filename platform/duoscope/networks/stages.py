@@ -1,0 +1,85 @@
+"""Statistics of what a timm network's stages put out, from fine texture to whole shapes."""
+
+import threading
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+_MOST_STAGES = 5
+
+
+class StageProbe:
+    """Watches a network in evaluation mode. Several threads may use one probe."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self.network, self._seen = network, threading.local()
+        stages: Any = list(getattr(network, "feature_info", []))
+        for position in np.unique(np.linspace(0, len(stages) - 1, min(len(stages), _MOST_STAGES)).round()):
+            stage = stages[int(position)]
+            if stage["module"] in dict(network.named_modules()):
+                module = network.get_submodule(stage["module"])
+                module.register_forward_hook(
+                    lambda _, __, output, stage=stage: self._record(output, stage["num_chs"])
+                )
+
+    def _record(self, output: Any, channels: int) -> None:
+        if (seen := getattr(self._seen, "stages", None)) is not None:
+            output = (output if isinstance(output, Tensor) else output[0]).float()
+            first = output.ndim == 4 and output.shape[1] == channels
+            values = (output.movedim(1, -1) if first else output).flatten(1, -2)
+            mean = values.mean(dim=1)
+            seen.append((mean, (values.square().mean(dim=1) - mean.square()).clamp_min(0).sqrt()))
+
+    def __call__(self, images: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+        """The network's output (n, d), and each stage's channel means and deviations (n, c)."""
+        self._seen.stages = []
+        try:
+            return self.network(images).float(), self._seen.stages
+        finally:
+            self._seen.stages = None
+
+
+def fold_batch_norms(network: nn.Module, example: Tensor) -> None:
+    """Merge each batch norm into the convolution that feeds it, for a network that will only predict."""
+    makers: dict[int, tuple[nn.Conv2d, Tensor]] = {}
+    pairs: list[tuple[nn.Conv2d, str]] = []
+
+    def after_convolution(module: Any, _: Any, output: Tensor) -> None:
+        makers[id(output)] = module, output  # holding the tensor keeps its id from being reused
+
+    hooks = []
+    for name, module in network.named_modules():
+        if type(module) is nn.Conv2d:
+            hooks.append(module.register_forward_hook(after_convolution))
+        elif isinstance(module, nn.BatchNorm2d) and module.affine and module.track_running_stats:
+            hooks.append(
+                module.register_forward_pre_hook(
+                    lambda _, inputs, name=name: (
+                        pairs.append((makers[id(inputs[0])][0], name)) if id(inputs[0]) in makers else None
+                    )
+                )
+            )
+    expected = network(example)
+    for hook in hooks:
+        hook.remove()
+
+    undo = []
+    for convolution, name in pairs:
+        norm: Any = network.get_submodule(name)
+        undo.append((convolution, convolution.weight, convolution.bias, name, norm))
+        convolution.weight, convolution.bias = nn.utils.fuse_conv_bn_weights(
+            convolution.weight,
+            convolution.bias,
+            norm.running_mean,
+            norm.running_var,
+            norm.eps,
+            norm.weight,
+            norm.bias,
+        )
+        network.set_submodule(name, getattr(norm, "act", nn.Identity()))  # timm's norms hold their activation
+    # A convolution whose output also goes elsewhere, as in a pre-activation block, cannot be merged.
+    if (network(example) - expected).norm() > 1e-3 * expected.norm():
+        for convolution, weight, bias, name, norm in reversed(undo):
+            convolution.weight, convolution.bias = weight, bias
+            network.set_submodule(name, norm)

@@ -1,0 +1,1 @@
+"""Job settings, search spaces and the stored model's format."""

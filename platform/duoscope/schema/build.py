@@ -1,0 +1,52 @@
+"""The settings of a `build`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, field_validator
+
+from duoscope.schema.evaluate import JudgedTopics
+from duoscope.schema.job import Job
+from duoscope.schema.settings import Listed, Settings, UserPath
+
+PAPER_FEATURES = ("cld", "ehd", "cedd", "fcth", "concept", "text")
+DEFAULT_FEATURES = (*PAPER_FEATURES, "timm/mobilenetv3_large_100.ra_in1k")
+FEATURE_SETS = {"paper": PAPER_FEATURES, "default": DEFAULT_FEATURES}
+
+Grid = Annotated[list[PositiveFloat], Listed, Field(min_length=1)]
+
+
+class ConceptSettings(Settings):
+    #: Size of the codebook.
+    words: int = Field(512, ge=2, le=8192)
+    #: Class folders of labelled patches. With it, the concepts are those classes.
+    patches: UserPath | None = None
+
+
+class EncoderSettings(Settings):
+    #: A folder of pretrained weights, used instead of the hub.
+    weights: UserPath | None = None
+    #: Side of the square input, if not the one the encoder was trained at.
+    size: int | None = Field(None, ge=32, le=1024)
+    precision: Literal["float32", "bfloat16"] = "float32"
+
+
+class SvmSettings(Settings):
+    folds: int = Field(10, ge=2, le=100)
+    #: The search space that gives C and gamma where they are not set here.
+    space: str = "svm"
+    C: Grid | None = None
+    #: In units of 1 / the mean squared distance between training rows, so one grid suits every feature.
+    gamma: Grid | None = None
+
+
+class BuildJob(JudgedTopics, Job):
+    kind: Literal["build"] = "build"
+    features: Annotated[list[str], Listed, Field(min_length=1)] = ["default"]
+    concept: ConceptSettings = ConceptSettings()
+    encoder: EncoderSettings = EncoderSettings()
+    svm: SvmSettings = SvmSettings()
+
+    @field_validator("features")
+    @classmethod
+    def _expand_sets(cls, names: list[str]) -> list[str]:
+        return list(dict.fromkeys(feature for name in names for feature in FEATURE_SETS.get(name, [name])))

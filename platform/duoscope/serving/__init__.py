@@ -1,0 +1,1 @@
+"""The HTTP app and its Ray Serve deployment."""

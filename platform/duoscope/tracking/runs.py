@@ -1,0 +1,96 @@
+"""MLflow runs, addressed by id and logged to in batches."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from mlflow.entities import Metric, Param
+from mlflow.utils.file_utils import local_file_uri_to_path
+from mlflow.utils.uri import is_local_uri
+
+from duoscope.tracking.store import client, is_embedded, store_lock
+from duoscope.workspace import workspace
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    experiment: str
+    artifacts: str
+
+    @classmethod
+    def start(cls, experiment: str, name: str, tags: Mapping[str, str]) -> Self:
+        info = client().create_run(experiment, run_name=name, tags=dict(tags)).info
+        return cls(info.run_id, experiment, info.artifact_uri)
+
+    def child(self, name: str) -> Self:
+        return self.start(self.experiment, name, {"mlflow.parentRunId": self.id})
+
+    def log(
+        self, params: Mapping[str, Any] | None = None, metrics: Mapping[str, Any] | None = None, step: int = 0
+    ) -> None:
+        """Both may be trees, whose keys are joined with dots. Of `metrics`, only the numbers are kept."""
+        now = int(time.time() * 1000)
+        numbers = {
+            key: value for key, value in flatten(metrics or {}).items() if isinstance(value, int | float)
+        }
+        client().log_batch(
+            self.id,
+            metrics=[Metric(_valid_key(key), float(value), now, step) for key, value in numbers.items()],
+            params=[
+                Param(_valid_key(key), str(value)[:6000]) for key, value in flatten(params or {}).items()
+            ],
+        )
+
+    def tag(self, key: str, value: str) -> None:
+        client().set_tag(self.id, key, value)
+
+    def attach(self, name: str, text: str) -> str:
+        """Store a text file with the run. Returns where a person can open it."""
+        client().log_text(self.id, text, name)
+        if is_local_uri(self.artifacts, is_tracking_or_registry_uri=False):
+            return str(Path(local_file_uri_to_path(self.artifacts), name))
+        copy = workspace("reports", self.id) / name
+        copy.write_text(text, encoding="utf-8")
+        return str(copy)
+
+    def end(self, status: str = "FINISHED") -> None:
+        client().set_terminated(self.id, status)
+
+    @contextmanager
+    def active(self) -> Iterator[Self]:
+        """End the run with the block, in the state that the block ends in."""
+        try:
+            yield self
+        except BaseException as error:
+            self.end("FAILED" if isinstance(error, Exception) else "KILLED")
+            raise
+        self.end()
+
+
+def experiment_for(model: str) -> str:
+    """The id of the experiment that holds a model's runs."""
+    connection = client()
+    with store_lock():
+        experiment = connection.get_experiment_by_name(model)
+        if experiment is None:
+            # MLflow's default is relative to the working folder.
+            location = workspace("artifacts", model).as_uri() if is_embedded() else None
+            return connection.create_experiment(model, location)
+        if experiment.lifecycle_stage == "deleted":
+            connection.restore_experiment(experiment.experiment_id)
+        return experiment.experiment_id
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in tree.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
+def _valid_key(key: str) -> str:
+    return "".join(letter if letter.isalnum() or letter in "_-." else "_" for letter in key)[:250]

@@ -1,0 +1,1 @@
+"""The jobs, each a short function over the layers below."""

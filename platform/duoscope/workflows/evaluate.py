@@ -1,0 +1,147 @@
+"""`evaluate`: a model's metrics and report, on rows that it was not fitted on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from duoscope.cluster.extract import fill_cache
+from duoscope.data.collection import Collection
+from duoscope.data.reading import load_collection
+from duoscope.data.topics import Judgments, Topic
+from duoscope.data.vectors import Vectors
+from duoscope.errors import DuoscopeError
+from duoscope.evaluation.classification import score_predictions
+from duoscope.evaluation.combiners import compare_classifiers
+from duoscope.evaluation.pipeline_sections import add_classifiers, add_retrieval
+from duoscope.evaluation.report import Report
+from duoscope.evaluation.retrieval import ask_topics, class_topics, compare_systems, read_judged_topics
+from duoscope.evaluation.sections import add_classification
+from duoscope.features.extraction import Extraction, encode_inputs
+from duoscope.models.base import Model
+from duoscope.models.pipeline import Pipeline
+from duoscope.progress import notice, step
+from duoscope.schema.answers import DEFAULT_FUSION
+from duoscope.schema.evaluate import Evaluation
+from duoscope.workflows.models import load_pipeline
+from duoscope.workflows.recording import record_results, start_run
+
+
+def evaluate(reference: str | Path, settings: Evaluation) -> dict[str, Any]:
+    pipeline = load_pipeline(reference, settings.threshold)
+    topics = None
+    if settings.topics and settings.qrels:
+        topics = read_judged_topics(settings.topics, settings.qrels, pipeline.index.items)
+    collection = load_collection(settings.data) if settings.data else pipeline.index.items
+    rows, described, left_out = unseen_rows(pipeline, collection)
+    if not topics or settings.data:
+        require_rows(pipeline, collection, rows, left_out)
+
+    items = collection.where(rows)
+    if settings.data:
+        extraction = Extraction(items, pipeline.features(), pipeline.preprocessing)
+        fill_cache(extraction)
+        vectors = extraction.vectors(pipeline.features(), pipeline.judge)
+    else:
+        vectors = _indexed_vectors(pipeline, np.flatnonzero(rows), items.texts)
+
+    with step("Evaluating"):
+        report = start_report(pipeline, collection, left_out)
+        metrics = assess_pipeline(
+            pipeline, report, items, vectors, described, topics, settings.fusion, settings.by
+        )
+    return record_evaluation(pipeline, settings, collection, metrics | {"left_out": left_out}, report)
+
+
+def held_out_rows(collection: Collection) -> tuple[np.ndarray, str]:
+    """(n,) the labelled test rows, or val rows if there are no test rows; and which of the two they are."""
+    split = "test" if (collection.in_split("test") & collection.has("label")).any() else "val"
+    return collection.in_split(split) & collection.has("label"), f"{split} rows"
+
+
+def unseen_rows(model: Model, collection: Collection) -> tuple[np.ndarray, str, int]:
+    """(n,) the rows to evaluate on, what to call them, and how many were left out as fitted on."""
+    rows, described = (
+        held_out_rows(collection) if collection.has("split").any() else (collection.has("label"), "rows")
+    )
+    # Only a network makes choices on its val rows.
+    seen = np.isin(
+        np.array(model.splits.lookup(collection), object), ["train", "val"][: 1 + (model.kind == "network")]
+    )
+    return rows & ~seen, described, int((rows & seen).sum())
+
+
+def require_rows(model: Model, collection: Collection, rows: np.ndarray, left_out: int) -> None:
+    model.require_classifier()
+    if not rows.any():
+        reason = (
+            f"{model.name} was fitted on the images or groups of all {left_out:,}"
+            if left_out
+            else "it has none"
+        )
+        raise DuoscopeError(f"Evaluation needs labelled test rows from {collection.source}, but {reason}.")
+    if (collection.where(rows).targets(model.classes) < 0).all():
+        raise DuoscopeError(
+            f"No label in {collection.source} is one of the model's: {', '.join(model.classes)}."
+        )
+
+
+def start_report(model: Model, collection: Collection, left_out: int) -> Report:
+    report = Report(model.name, f"Evaluated on {Path(collection.source).name}.")
+    if left_out:
+        report.notes.append(f"{left_out:,} rows were left out: the model was fitted on their image or group.")
+        notice(report.notes[-1])
+    return report
+
+
+def record_evaluation(
+    model: Model, settings: Evaluation, collection: Collection, metrics: dict[str, Any], report: Report
+) -> dict[str, Any]:
+    described = settings.model_dump(mode="json") | {"model": model.name}
+    with start_run(model.job["name"], "evaluate", described, collection).active() as run:
+        return {
+            "model": model.name,
+            "run_id": run.id,
+            "report": record_results(run, metrics, report),
+            **metrics,
+        }
+
+
+def assess_pipeline(
+    pipeline: Pipeline,
+    report: Report,
+    items: Collection,
+    vectors: Vectors,
+    described: str,
+    topics: tuple[list[Topic], Judgments] | None,
+    fusion: str = DEFAULT_FUSION,
+    by: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Measure the pipeline on held-out `items` and on `topics`, adding what it finds to `report`."""
+    classification = retrieval = None
+    if pipeline.ensemble:
+        if len(items):
+            classification = score_predictions(items, pipeline.predict_vectors(vectors), pipeline.classes, by)
+            classification |= compare_classifiers(pipeline.ensemble, vectors, items.targets(pipeline.classes))
+            add_classification(report, classification, described)
+        add_classifiers(report, pipeline.ensemble, classification)
+    if topics:
+        retrieval = compare_systems(pipeline, ask_topics(pipeline, topics[0]), topics[1], fusion)
+    elif classification and (made := class_topics(pipeline, items, vectors))[0]:
+        retrieval = compare_systems(pipeline, *made, fusion)
+    if retrieval:
+        retrieval["judgments"] = "given" if topics else "same class"
+        add_retrieval(report, retrieval)
+    return {"classification": classification, "retrieval": retrieval}
+
+
+def _indexed_vectors(pipeline: Pipeline, rows: np.ndarray, texts: list[str]) -> Vectors:
+    """The classifier's vectors of indexed items, which need no image file."""
+    vectors = encode_inputs(pipeline.features(["text"]), [], texts)
+    vectors.novelty = pipeline.index.novelty[rows]
+    for name, part in pipeline.index.parts.items():
+        if part == "image":
+            column = pipeline.index.column(name)
+            vectors.matrices[name], vectors.present[name] = column.vectors[rows], column.present[rows]
+    return vectors

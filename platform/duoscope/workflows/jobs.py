@@ -1,0 +1,38 @@
+"""From a job file, or from arguments, to a job; and from a job to its workflow."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from duoscope.errors import DuoscopeError, suggest
+from duoscope.schema.job import Job
+from duoscope.schema.settings import assign, find_preset, read_yaml
+
+#: Each kind of job's settings, and its workflow.
+KINDS = {"build": ("duoscope.schema.build:BuildJob", "duoscope.workflows.build:build")}
+
+
+def make_job(changes: Mapping[str, Any], file: str | Path | None = None) -> Job:
+    """The job of a file or preset, if one is given, with `changes` applied. Their keys may be dotted."""
+    path = find_preset(file, "jobs") if file else None
+    written = assign({}, _expanded(read_yaml(path))) if path else {}
+    kind = str(changes.get("kind") or written.get("kind") or "build")
+    if kind not in KINDS:
+        raise DuoscopeError(f"{path or 'Settings'}: there is no kind of job '{kind}'. {suggest(kind, KINDS)}")
+    settings: type[Job] = resolve_name(KINDS[kind][0])
+    if path:
+        written = settings.anchor(written, path.parent)
+    return settings.parse(assign(written, _expanded(changes)), path)
+
+
+def _expanded(values: Mapping[str, Any]) -> dict[str, Any]:
+    """`data: PATH` is short for `data: {path: PATH}`."""
+    return {
+        "data.path" if key == "data" and isinstance(value, str | Path) else key: value
+        for key, value in values.items()
+    }
+
+
+def run_job(job: Job) -> dict[str, Any]:
+    return resolve_name(KINDS[job.kind][1])(job)

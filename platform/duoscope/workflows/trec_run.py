@@ -1,0 +1,19 @@
+"""Answering a file of topics as a TREC run."""
+
+from pathlib import Path
+from typing import Any
+
+from duoscope.data.topics import read_topics, trec_name, write_run
+from duoscope.models.pipeline import Pipeline
+from duoscope.progress import step
+
+
+def search_topics(pipeline: Pipeline, topics_file: Path, out: Path, k: int, fusion: str) -> dict[str, Any]:
+    topics, run = read_topics(topics_file), {}
+    with step(f"Searching for {len(topics)} topics", len(topics)) as advance:
+        for topic in topics:
+            hits = pipeline.search(topic.text, topic.images, k, fusion)["hits"]
+            run[trec_name(topic.id)] = {trec_name(hit["id"]): hit["score"] for hit in hits}
+            advance(1)
+    write_run(out, run, f"duoscope-{fusion}")
+    return {"model": pipeline.name, "topics": len(topics), "run": str(out)}
