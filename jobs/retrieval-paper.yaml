@@ -3,5 +3,6 @@
 kind: build
 name: retrieval-paper
 features: paper
+combiner: mlr
 svm:
   folds: 10

@@ -1,4 +1,4 @@
-# The default build: the paper's features and a small pretrained encoder.
+# The default build: a small pretrained encoder and the captions.
 #   duoscope run retrieval figures.csv --name figures
 kind: build
 name: retrieval

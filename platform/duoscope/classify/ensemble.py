@@ -1,4 +1,4 @@
-"""The paper's classifier: an SVM for each feature, combined by MLR."""
+"""The paper's classifier: an SVM for each feature, combined by MLR or by their product."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,14 +9,16 @@ import numpy as np
 
 from duoscope.classify.distances import Scaler, squared_distances, squared_norms
 from duoscope.classify.mlr import Mlr
+from duoscope.classify.product import Product
 from duoscope.classify.svm import Svm, SvmProblem
 from duoscope.data.vectors import Part, Vectors, pack, unpack
 from duoscope.schema.stored import ModelReader, ModelWriter
 
 #: The SVMs on concatenated features, for the paper's comparisons.
 VISUAL, EVERYTHING = "visual", "visual+text"
-#: `features` combines one SVM a feature; `blocks` combines the concatenated visual one with text.
-System = Literal["features", "blocks"]
+#: `mlr` and `product` combine one SVM a feature; `blocks` is MLR over the concatenated visual SVM and text's.
+System = Literal["mlr", "product", "blocks"]
+_COMBINERS: dict[System, type[Mlr] | type[Product]] = {"mlr": Mlr, "product": Product, "blocks": Mlr}
 #: Which parts an item has. Each case has its own MLR weights.
 Case = Literal["both", "image", "text"]
 CASES: dict[Case, set[Part]] = {"both": {"image", "text"}, "image": {"image"}, "text": {"text"}}
@@ -27,6 +29,8 @@ Votes = dict[str, np.ndarray]
 @dataclass
 class Ensemble:
     classes: list[str]
+    #: The system that gives the pipeline's answers. The others are kept for comparison and for search.
+    chosen: System
     parts: dict[str, Part]
     #: Each SVM's name to the features that it reads.
     machines: dict[str, list[str]]
@@ -34,11 +38,11 @@ class Ensemble:
     #: The scaled training rows, sorted by class. All the SVMs' support vectors are among them.
     references: Vectors
     svms: dict[str, Svm] = field(default_factory=dict)
-    combiners: dict[tuple[System, Case], Mlr] = field(default_factory=dict)
+    combiners: dict[tuple[System, Case], Mlr | Product] = field(default_factory=dict)
 
     @classmethod
     def prepare(
-        cls, classes: list[str], parts: dict[str, Part], vectors: Vectors, targets: np.ndarray
+        cls, classes: list[str], chosen: System, parts: dict[str, Part], vectors: Vectors, targets: np.ndarray
     ) -> Self:
         """An ensemble with no SVMs yet, for training `vectors` sorted by their `targets`."""
 
@@ -55,7 +59,7 @@ class Ensemble:
         scalers = {name: Scaler.fit(vectors.matrices[name][vectors.has(name)]) for name in parts}
         scaled = {name: scalers[name](vectors.matrices[name]) for name in parts}
         references = Vectors(scaled, {name: vectors.has(name) for name in parts}, vectors.count)
-        return cls(classes, parts, machines, scalers, references)
+        return cls(classes, chosen, parts, machines, scalers, references)
 
     def problem(self, machine: str, targets: np.ndarray, folds: np.ndarray) -> SvmProblem:
         rows = _having(self.references, self.machines[machine])
@@ -78,15 +82,21 @@ class Ensemble:
                         self.references, [name for member in members for name in self.machines[member]]
                     )
                     stacked = np.stack([votes[member][rows] for member in members], axis=2)
-                    self.combiners[system, case], fitted = Mlr.fit(stacked, targets[rows], folds[rows])
-                    if system == "features":
+                    self.combiners[system, case], fitted = _COMBINERS[system].fit(
+                        stacked, targets[rows], folds[rows]
+                    )
+                    if system == self.chosen:
                         probabilities[case] = np.zeros((len(rows), len(self.classes)))
                         probabilities[case][rows] = fitted
         return OutOfFold(votes, probabilities)
 
     @property
     def systems(self) -> list[System]:
-        return ["features", "blocks"] if {VISUAL, EVERYTHING} <= self.machines.keys() else ["features"]
+        return (
+            ["mlr", "product", "blocks"]
+            if {VISUAL, EVERYTHING} <= self.machines.keys()
+            else ["mlr", "product"]
+        )
 
     def members(self, system: System, case: Case) -> list[str]:
         """The SVMs that a combiner weighs, in the order of its weights. None, if the case cannot arise."""
@@ -130,7 +140,7 @@ class Ensemble:
                     votes[machine][start : start + 512] = self._spread(machine, rows, fitted)
         return votes
 
-    def combine(self, votes: Votes, cases: np.ndarray, system: System = "features") -> np.ndarray:
+    def combine(self, votes: Votes, cases: np.ndarray, system: System) -> np.ndarray:
         """(n, m) calibrated probabilities, or zeros for an item with no case."""
         probabilities = np.zeros((len(cases), len(self.classes)))
         for case in CASES:
@@ -145,7 +155,12 @@ class Ensemble:
         return probabilities
 
     def save(self, writer: ModelWriter) -> None:
-        layout = {"classes": self.classes, "parts": self.parts, "machines": self.machines}
+        layout = {
+            "classes": self.classes,
+            "chosen": self.chosen,
+            "parts": self.parts,
+            "machines": self.machines,
+        }
         writer.json("classifier/layout", layout)
         for position, name in enumerate(self.parts):
             arrays = pack(self.references.matrices[name]) | {"present": self.references.has(name)}
@@ -153,7 +168,7 @@ class Ensemble:
         for position, name in enumerate(self.machines):
             writer.arrays(f"classifier/svm-{position}", vars(self.svms[name]))
         for (system, case), combiner in self.combiners.items():
-            writer.arrays(f"classifier/mlr-{system}-{case}", vars(combiner))
+            writer.arrays(f"classifier/{system}-{case}", vars(combiner))
 
     @classmethod
     def load(cls, reader: ModelReader) -> Self:
@@ -169,7 +184,9 @@ class Ensemble:
         for system in ensemble.systems:
             for case in CASES:
                 if ensemble.members(system, case):
-                    ensemble.combiners[system, case] = Mlr(**reader.arrays(f"classifier/mlr-{system}-{case}"))
+                    ensemble.combiners[system, case] = _COMBINERS[system](
+                        **reader.arrays(f"classifier/{system}-{case}")
+                    )
         return ensemble
 
 

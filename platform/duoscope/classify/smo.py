@@ -65,29 +65,38 @@ def solve_pairs(kernel: Any, starts: Any, training: Any, costs: Any) -> tuple[An
 def _optimise(kernel: Any, signed: Any, gradient: Any, lower: Any, upper: Any) -> float:
     """Improve `signed` (y times alpha) and `gradient` (y - kernel @ signed) in place. Returns the intercept.
 
-    Bounds act through added penalties, and each argmax is a maximum and then a search for it, because those
-    are the loops that vectorise.
+    Bounds act through penalties and not branches, and each loop does one thing, so that all of them vectorise.
     """
     size = len(signed)
     no_rise, no_fall = np.empty(size, np.float32), np.empty(size, np.float32)
-    rising, falling = np.empty(size, np.float32), np.empty(size, np.float32)
+    rising, falling, gains = (
+        np.empty(size, np.float32),
+        np.empty(size, np.float32),
+        np.empty(size, np.float32),
+    )
+    rising_bits, falling_bits, gain_bits = rising.view(np.int32), falling.view(np.int32), gains.view(np.int32)
     for t in range(size):
-        no_rise[t] = 0 if signed[t] < upper[t] else -_FAR
+        no_rise[t] = 0 if signed[t] < upper[t] else _FAR
         no_fall[t] = 0 if signed[t] > lower[t] else _FAR
-    i = j = 0
-    step, highest, lowest = 0.0, -_FAR, _FAR
+    highest, lowest = -_FAR, _FAR
     for _ in range(max(10_000_000, 100 * size)):
-        highest, lowest = _descend(gradient, kernel[i], kernel[j], step, no_rise, no_fall, rising, falling)
-        if highest - lowest < TOLERANCE:
-            break
-        i = _find(rising, highest)
-        j = _find(rising, _gains(highest, falling, kernel[i], rising))
+        _violations(gradient, no_rise, no_fall, rising, falling)
+        i = _argmax(rising_bits)
+        highest, row_i = rising[i], kernel[i]
+        _gains(highest, falling, row_i, gains)
+        j = _argmax(gain_bits)
+        # Only when the chosen pair is within the tolerance can all pairs be.
+        if highest + falling[j] < TOLERANCE:
+            lowest = -falling[_argmax(falling_bits)]
+            if highest - lowest < TOLERANCE:
+                break
         room_i, room_j = upper[i] - signed[i], signed[j] - lower[j]
-        step = min((gradient[i] - gradient[j]) / max(2.0 - 2.0 * kernel[i, j], 1e-12), room_i, room_j)
+        step = min((gradient[i] - gradient[j]) / max(2.0 - 2.0 * row_i[j], 1e-12), room_i, room_j)
         signed[i] = upper[i] if step == room_i else signed[i] + step
         signed[j] = lower[j] if step == room_j else signed[j] - step
-        no_rise[i], no_fall[i] = (0 if signed[i] < upper[i] else -_FAR), 0
+        no_rise[i], no_fall[i] = (0 if signed[i] < upper[i] else _FAR), 0
         no_rise[j], no_fall[j] = 0, (0 if signed[j] > lower[j] else _FAR)
+        _descend(gradient, row_i, kernel[j], step)
 
     total, free = 0.0, 0
     for t in range(size):
@@ -101,39 +110,43 @@ def _optimise(kernel: Any, signed: Any, gradient: Any, lower: Any, upper: Any) -
 
 
 @_compiled
-def _descend(
-    gradient: Any, row_i: Any, row_j: Any, step: float, no_rise: Any, no_fall: Any, rising: Any, falling: Any
-) -> tuple[Any, Any]:
-    """Apply the last step. Returns the highest gradient that may rise and the lowest that may fall."""
+def _descend(gradient: Any, row_i: Any, row_j: Any, step: float) -> None:
     for t in range(len(gradient)):
         gradient[t] -= step * (row_i[t] - row_j[t])
-    highest, lowest = -_FAR, _FAR
+
+
+@_compiled
+def _violations(gradient: Any, no_rise: Any, no_fall: Any, rising: Any, falling: Any) -> None:
+    """The gradients of the rows that may rise, and minus those of the rows that may fall."""
     for t in range(len(gradient)):
         value = np.float32(gradient[t])
-        up, down = value + no_rise[t], value + no_fall[t]
-        rising[t], falling[t] = up, down
-        highest = up if up > highest else highest
-        lowest = down if down < lowest else lowest
-    return highest, lowest
+        rising[t], falling[t] = value - no_rise[t], -value - no_fall[t]
 
 
 @_compiled
-def _gains(highest: Any, falling: Any, row_i: Any, gains: Any) -> Any:
-    """How much the objective would gain from each partner of row i. Returns the most."""
-    zero, best = np.float32(0), np.float32(0)
+def _gains(highest: Any, falling: Any, row_i: Any, gains: Any) -> None:
+    """How much the objective would gain from each partner of row i."""
+    zero, least = np.float32(0), np.float32(1e-12)
     for t in range(len(gains)):
-        gap, curvature = highest - falling[t], np.float32(1) - row_i[t]
+        gap, curvature = highest + falling[t], np.float32(1) - row_i[t]
         gap = gap if gap > zero else zero
-        gain = gap * gap / (curvature if curvature > np.float32(1e-12) else np.float32(1e-12))
-        gains[t] = gain
-        best = gain if gain > best else best
-    return best
+        gains[t] = gap * gap / (curvature if curvature > least else least)
 
 
 @_compiled
-def _find(values: Any, wanted: Any) -> int:
-    found = np.int32(0)
-    for t in range(len(values)):
-        position = np.int32(t) if values[t] >= wanted else np.int32(0)
+def _largest(bits: Any) -> Any:
+    """The bits of the largest of some float32, found as integers: a maximum of floats does not vectorise."""
+    best = np.int32(-(2**31))
+    for t in range(len(bits)):
+        key = np.int32(bits[t] ^ ((bits[t] >> 31) & 0x7FFFFFFF))
+        best = key if key > best else best
+    return np.int32(best ^ ((best >> 31) & 0x7FFFFFFF))
+
+
+@_compiled
+def _argmax(bits: Any) -> int:
+    wanted, found = _largest(bits), np.int32(0)
+    for t in range(len(bits)):
+        position = np.int32(t) if bits[t] == wanted else np.int32(0)
         found = position if position > found else found
     return found

@@ -52,14 +52,17 @@ def is_running() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
+def is_embedded() -> bool:
+    return os.environ.get("RAY_ADDRESS", "") in ("", "local")
+
+
 @contextmanager
 def runtime() -> Iterator[None]:
     """Have Ray running inside the block. A Ray that was already running is used, and left running."""
     if is_running():
         yield
         return
-    address = os.environ.get("RAY_ADDRESS", "local")
-    with environment(_ALWAYS), _embedded() if address in ("", "local") else _connected(address):
+    with environment(_ALWAYS), _embedded() if is_embedded() else _connected(os.environ["RAY_ADDRESS"]):
         yield
 
 

@@ -16,15 +16,20 @@ def compare_classifiers(ensemble: Ensemble, vectors: Vectors, targets: np.ndarra
         rows = probabilities.any(axis=1)
         return float((probabilities.argmax(axis=1) == targets)[rows].mean()) if rows.any() else None
 
-    def both_ways(system: System, cases: np.ndarray) -> dict[str, float | None]:
+    def compare(cases: np.ndarray, *systems: System) -> dict[str, float | None]:
         equal = np.zeros((len(targets), len(ensemble.classes)))
         for case in CASES:
-            for member in ensemble.members(system, case):
+            for member in ensemble.members(systems[0], case):
                 equal[cases == case] += votes[member][cases == case]
-        return {"equal": accuracy(equal), "mlr": accuracy(ensemble.combine(votes, cases, system))}
+        combined = (accuracy(ensemble.combine(votes, cases, system)) for system in systems)
+        return {"equal": accuracy(equal), **dict(zip(("mlr", "product"), combined, strict=False))}
 
     combiners = {}
-    if ensemble.members("features", "both"):
-        combiners["visual"] = both_ways("features", np.where(np.isin(cases, ["both", "image"]), "image", ""))
-    combiners |= {system: both_ways(system, cases) for system in ensemble.systems}
+    if ensemble.members("mlr", "both"):
+        combiners["visual"] = compare(
+            np.where(np.isin(cases, ["both", "image"]), "image", ""), "mlr", "product"
+        )
+    combiners["individual"] = compare(cases, "mlr", "product")
+    if "blocks" in ensemble.systems:
+        combiners["blocks"] = compare(cases, "blocks")
     return {"svms": {machine: accuracy(vote) for machine, vote in votes.items()}, "combiners": combiners}

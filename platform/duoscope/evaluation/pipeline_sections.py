@@ -10,7 +10,7 @@ from duoscope.evaluation.retrieval import DEPTH, RIVALS
 _SVMS = {VISUAL: "Combined (visual)", EVERYTHING: "Combined (visual + text)"}
 _COMBINERS = {
     "visual": "Individual visual only",
-    "features": "Individual features",
+    "individual": "Individual features",
     "blocks": "Combined visual + text",
 }
 _CASES = {"both": "Image and text", "image": "Image only", "text": "Text only"}
@@ -35,14 +35,12 @@ def add_classifiers(report: Report, ensemble: Ensemble, metrics: dict[str, Any] 
             ["Class", *map(_title, members)],
             [
                 [name, *(Cell(f"{weight:.2f}", heat=min(weight, 1)) for weight in row)]
-                for name, row in zip(
-                    ensemble.classes, ensemble.combiners["features", case].weights, strict=True
-                )
+                for name, row in zip(ensemble.classes, ensemble.combiners["mlr", case].weights, strict=True)
             ],
             _CASES[case],
         )
         for case in CASES
-        if (members := ensemble.members("features", case))
+        if (members := ensemble.members("mlr", case))
     ]
     sections = [
         Section(
@@ -54,7 +52,7 @@ def add_classifiers(report: Report, ensemble: Ensemble, metrics: dict[str, Any] 
     if metrics:
         svms = [[_title(name), number(value, bar=value)] for name, value in metrics["svms"].items()]
         combiners = [
-            [_COMBINERS[name], number(m["equal"]), number(m["mlr"])]
+            [_COMBINERS[name], number(m["equal"]), number(m["mlr"]), number(m.get("product"))]
             for name, m in metrics["combiners"].items()
         ]
         forced = (
@@ -64,7 +62,9 @@ def add_classifiers(report: Report, ensemble: Ensemble, metrics: dict[str, Any] 
             Section("Table 1. Each feature's SVM", forced, [Table(["Feature", "Accuracy"], svms)]),
             *sections,
             Section(
-                "Table 3. Equal against MLR weights", forced, [Table(["Features", "Equal", "MLR"], combiners)]
+                "Table 3. Equal against MLR weights",
+                f"{forced} This pipeline answers by {ensemble.chosen}.",
+                [Table(["Features", "Equal", "MLR", "Product"], combiners)],
             ),
         ]
     report.sections += sections

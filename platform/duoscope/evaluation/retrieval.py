@@ -27,7 +27,7 @@ class Rival:
     title: str
     fusion: str
     parts: tuple[Part, ...] = ("image", "text")
-    system: System = "features"
+    system: System = "mlr"
 
 
 RIVALS = {
@@ -98,7 +98,7 @@ def compare_systems(
 ) -> dict[str, Any]:
     """Every system's measures, with those of `fusion` at the top level."""
     names = np.array([trec_name(item) for item in pipeline.index.items["id"]])
-    systems = pipeline.ensemble.systems if pipeline.ensemble else ["features"]
+    systems = pipeline.ensemble.systems if pipeline.ensemble else ["mlr"]
     runs: dict[str, Run] = {}
     for topic, query, excluded in asked:
         for key, rival in RIVALS.items():

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+from PIL import Image
 
 from duoscope.data.images import BadImage, ImageSource, Preprocessing
 from duoscope.data.splits import SplitRecord
@@ -54,6 +55,10 @@ class Model(ABC):
 
     @abstractmethod
     def predict(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Predictions: ...
+
+    def warm_up(self) -> None:
+        """Load and compile now whatever the first request would have to."""
+        self.predict([Picture(Image.new("RGB", (64, 64)))], ["warm"])
 
     def describe(self) -> dict[str, Any]:
         return {"model": self.name, "kind": self.kind, "classes": self.classes}

@@ -55,6 +55,11 @@ class Pipeline(Model):
     def features(self, parts: Iterable[Part] = ("image", "text")) -> list[Feature]:
         return [self.feature(name) for name, part in self.parts.items() if part in parts]
 
+    def warm_up(self) -> None:
+        super().warm_up()
+        for name in self.index.parts:
+            _ = self.index.column(name).scorer
+
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"features": list(self.parts), "items": len(self.index)}
 
@@ -72,7 +77,9 @@ class Pipeline(Model):
             return Predictions(np.zeros((vectors.count, 0)), np.ones(vectors.count, bool))
         cases = self.ensemble.cases(vectors)
         unfamiliar = (cases == "") | (np.isin(cases, ["both", "image"]) & (vectors.novelty > self.threshold))
-        return Predictions(self.ensemble.combine(self.ensemble.votes(vectors), cases), unfamiliar)
+        return Predictions(
+            self.ensemble.combine(self.ensemble.votes(vectors), cases, self.ensemble.chosen), unfamiliar
+        )
 
     def query(self, text: str | None, images: ImageSource | Iterable[ImageSource] | None) -> Query:
         pictures = [self.picture(image, f"image {n}") for n, image in enumerate(listed(images), 1)]

@@ -49,7 +49,7 @@ class Query:
         rows = ~found.unfamiliar if not found.unfamiliar.all() else found.unfamiliar
         return Predictions(found.probabilities[rows].mean(axis=0)[None], found.unfamiliar.all()[None])
 
-    def weights(self, fusion: str, parts: set[Part], system: System = "features") -> dict[str, float]:
+    def weights(self, fusion: str, parts: set[Part], system: System = "mlr") -> dict[str, float]:
         """Alpha of Eq. 6 for the query's `parts`, summing to 1."""
         names = [name for name, part in self.parts.items() if part in parts]
         if system == "blocks":
@@ -82,7 +82,7 @@ class Query:
         if VISUAL in weights:
             visual = [name for name, part in self.parts.items() if part == "image"]
             total, present = sum(similarities[name] for name in visual), self.index.column(visual[0]).present
-            similarities[VISUAL] = rescale(total, total[present].min(), present)
+            similarities[VISUAL] = rescale(total, present)
         return rank(similarities, weights, k, allowed if excluded is None else allowed & ~excluded)
 
     def answer(self, fusion: str, k: int) -> SearchResult:

@@ -9,7 +9,7 @@ from duoscope.schema.job import Job
 from duoscope.schema.settings import Listed, Settings, UserPath
 
 PAPER_FEATURES = ("cld", "ehd", "cedd", "fcth", "concept", "text")
-DEFAULT_FEATURES = (*PAPER_FEATURES, "timm/mobilenetv3_large_100.ra_in1k")
+DEFAULT_FEATURES = ("timm/mobilenetv3_large_100.ra_in1k", "text")
 FEATURE_SETS = {"paper": PAPER_FEATURES, "default": DEFAULT_FEATURES}
 
 Grid = Annotated[list[PositiveFloat], Listed, Field(min_length=1)]
@@ -42,6 +42,8 @@ class SvmSettings(Settings):
 class BuildJob(JudgedTopics, Job):
     kind: Literal["build"] = "build"
     features: Annotated[list[str], Listed, Field(min_length=1)] = ["default"]
+    #: What joins the SVMs' probabilities. By default `mlr` for the paper's own features, else `product`.
+    combiner: Literal["mlr", "product"] | None = None
     concept: ConceptSettings = ConceptSettings()
     encoder: EncoderSettings = EncoderSettings()
     svm: SvmSettings = SvmSettings()

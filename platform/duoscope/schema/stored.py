@@ -112,6 +112,10 @@ class ModelReader:
             raise DuoscopeError(f"{path} is missing or does not match its checksum. Copy the model again.")
         return path
 
+    def verify(self) -> None:
+        for name in self.manifest.files:
+            self._path(name)
+
     def arrays(self, name: str) -> Arrays:
         return load_file(self._path(f"{name}.safetensors"))
 

@@ -10,19 +10,25 @@ from duoscope.search.index import Column
 
 
 def similarity(column: Column, queries: Matrix) -> np.ndarray:
-    """(n,) each item's mean similarity to the `queries`, scaled so that the best is 1.
-
-    The features' own scales differ, and the paper names no normalisation. Text keeps its zero, which means no
-    word in common. An image feature's zero is put at the least alike item. An item that lacks the part gets 0.
-    """
+    """(n,) each item's mean similarity to the `queries`, normalised. An item that lacks the part gets 0."""
     scores = column.scorer(queries).mean(axis=0, dtype=np.float32)
-    lowest = scores[column.present].min() if column.feature.part == "image" else 0
-    return rescale(scores, lowest, column.present)
+    return rescale(scores, column.present, 0 if column.feature.part == "text" else None)
 
 
-def rescale(scores: np.ndarray, lowest: float, present: np.ndarray) -> np.ndarray:
-    spread = scores[present].max() - lowest
-    return np.where(present, (scores - lowest) / spread, 0) if spread > 0 else np.zeros_like(scores)
+def rescale(scores: np.ndarray, present: np.ndarray, zero: float | None = None) -> np.ndarray:
+    """Put the best score at 1, and the upper quartile at 0, unless the feature has a `zero` of its own.
+
+    The features' scales differ, and the paper names no normalisation. The quartile, unlike the minimum, does
+    not hang on one outlier. Text keeps its zero, which means no word in common.
+    """
+    known = scores[present]
+    floors = (np.quantile(known, 0.75), known.min()) if zero is None else (zero,)
+    floor = next((floor for floor in floors if floor < known.max()), None)
+    return (
+        np.zeros_like(scores)
+        if floor is None
+        else np.where(present, (scores - floor) / (known.max() - floor), 0)
+    )
 
 
 @dataclass

@@ -22,7 +22,7 @@ from duoscope.features.registry import feature_class
 from duoscope.features.thumbnail import THUMBNAILS
 from duoscope.models.pipeline import Pipeline
 from duoscope.progress import step
-from duoscope.schema.build import BuildJob
+from duoscope.schema.build import PAPER_FEATURES, BuildJob
 from duoscope.schema.space import fill_svm_grid
 from duoscope.workflows.classifier import Training
 from duoscope.workflows.evaluate import assess_pipeline, held_out_rows
@@ -33,7 +33,8 @@ from duoscope.workflows.recording import headline_tags, record_results, register
 
 def build(job: BuildJob) -> dict[str, Any]:
     # Everything that can be refused is refused before the long work.
-    job = job.model_copy(update={"svm": fill_svm_grid(job.svm)})
+    combiner = job.combiner or ("mlr" if set(job.features) == set(PAPER_FEATURES) else "product")
+    job = job.model_copy(update={"svm": fill_svm_grid(job.svm), "combiner": combiner})
     kinds = {name: feature_class(name) for name in job.features}
     collection, notes = settle_leaks(load_collection(job.data), job.data)
     collection = assign_splits(collection, job.data, job.seed, earlier_splits(job.name))

@@ -28,7 +28,7 @@ class Training:
     """The labelled train rows, sorted by class and dealt into grouped folds. It never sees another row."""
 
     def __init__(self, collection: Collection, job: BuildJob) -> None:
-        self.svm = job.svm
+        self.svm, self.combiner = job.svm, job.combiner or "mlr"
         self.mask = collection.in_split("train") & collection.has("label")
         train = collection.where(self.mask)
         self.classes = list(train.label_counts)
@@ -50,7 +50,9 @@ class Training:
         from duoscope.cluster.svm_search import search_svms
 
         parts = {name: feature.part for name, feature in features.items()}
-        self.ensemble = Ensemble.prepare(self.classes, parts, vectors.take(self.rows), self.targets)
+        self.ensemble = Ensemble.prepare(
+            self.classes, self.combiner, parts, vectors.take(self.rows), self.targets
+        )
         if not self.ensemble.machines:
             raise DuoscopeError(
                 "No feature has training rows of two classes. Choose features that the items have."

@@ -8,7 +8,7 @@ from duoscope.data.splits import SplitRecord
 from duoscope.errors import DuoscopeError
 from duoscope.models.base import Model
 from duoscope.models.loading import open_model
-from duoscope.schema.stored import MANIFEST
+from duoscope.schema.stored import MANIFEST, ModelReader
 from duoscope.workspace import atomically
 
 if TYPE_CHECKING:
@@ -78,7 +78,8 @@ def promote(reference: str) -> dict[str, Any]:
 def export(reference: str | Path, out: str | Path) -> dict[str, Any]:
     """Copy a model to the new folder `out`, which loads anywhere with no registry and no network."""
     folder, name = locate(reference)
-    model, out = open_model(folder, name), Path(out).absolute()
+    ModelReader(folder).verify()
+    out = Path(out).absolute()
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise DuoscopeError(f"{out} already exists. Export to a new or empty folder.")
     try:
@@ -86,4 +87,4 @@ def export(reference: str | Path, out: str | Path) -> dict[str, Any]:
             shutil.copytree(folder, scratch)
     except OSError as error:
         raise DuoscopeError(f"{out} cannot be written: {error}") from None
-    return {"model": model.name, "folder": str(out)}
+    return {"model": name, "folder": str(out)}

@@ -1,0 +1,109 @@
+"""The embedded runtime, from its first start, on a machine with a LAN address and no route out."""
+
+import ipaddress
+import json
+import os
+import re
+import shutil
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import QUICK_FLAGS
+
+# A program that imported Ray and MLflow first, so that they have read their settings before we set any.
+PROGRAM = """
+import ray, mlflow, duoscope, sys
+duoscope.build(sys.argv[1], "imported", features="cld", svm={"C": [1], "gamma": [1], "folds": 2})
+"""
+
+
+@pytest.fixture(scope="module")
+def session(tmp_path_factory, phantoms):
+    unshare = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    if (
+        not all(map(shutil.which, ["unshare", "ip", "strace"]))
+        or subprocess.run([*unshare, "true"]).returncode
+    ):
+        assert not os.environ.get("CI"), "CI must run the privacy test"
+        pytest.skip("needs Linux network namespaces, iproute2 and strace")
+    folder = tmp_path_factory.mktemp("sealed")
+    (folder / "work").mkdir()
+    (folder / "home/.ray").mkdir(parents=True)
+    (folder / "home/.ray/auth_token").write_text("the user's own")
+    duoscope = ["-m", "duoscope"]
+    commands = [
+        ([*duoscope, "demo"], None),
+        ([*duoscope, "serve", "demo"], "Serving"),
+        (
+            [*duoscope, "build", str(phantoms), "--name", "stopped", "--features", "paper", *QUICK_FLAGS],
+            "Encoding",
+        ),
+        (["-c", PROGRAM, str(phantoms)], None),
+    ]
+    # None of the variables of CI or pytest, which switch MLflow's telemetry off by themselves.
+    environment = {"PATH": os.environ["PATH"], "HOME": str(folder / "home")}
+    script = Path(__file__).with_name("sealed_session.py")
+    done = subprocess.run(
+        [*unshare, sys.executable, script, folder, json.dumps(commands)],
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout) | {"folder": folder}
+
+
+def is_loopback(text):
+    address = ipaddress.ip_address(text)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def test_the_commands_work_with_no_route_out(session):
+    outputs = [path.read_text() for path in sorted(session["folder"].glob("output-*"))]
+    assert session["statuses"] == [0, 0, 130, 0], outputs
+    assert session["answers"][0]["hits"]
+    assert "synthetic" in outputs[0]
+    assert not any("Traceback" in output for output in outputs), outputs
+
+
+def test_everything_listens_on_loopback(session):
+    assert session["listeners"]
+    assert all(map(is_loopback, session["listeners"])), session["listeners"]
+
+
+def test_nothing_tries_to_reach_another_address(session):
+    calls = [
+        line
+        for path in session["folder"].glob("trace-*")
+        for line in path.read_text().splitlines()
+        if "AF_INET" in line
+    ]
+    sent = [line for line in calls if " bind(" not in line]
+    assert len(sent) > 20
+    for line in sent:
+        assert all(map(is_loopback, re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', line))), (
+            line
+        )
+        assert "htons(53)" not in line, "a name was looked up"
+
+
+def test_the_users_home_and_working_folder_are_left_alone(session):
+    home = session["folder"] / "home"
+    assert sorted(path.name for path in home.iterdir()) == [".duoscope", ".ray"]
+    assert {path.name: path.read_text() for path in (home / ".ray").iterdir()} == {
+        "auth_token": "the user's own"
+    }
+    assert not list((session["folder"] / "work").iterdir())
+    assert (home / ".duoscope").stat().st_mode & 0o077 == 0
+
+
+def test_ctrl_c_leaves_no_process_and_nothing_half_registered(session):
+    assert session["left_behind"] == []
+    database = sqlite3.connect(session["folder"] / "home/.duoscope/mlflow.db")
+    assert database.execute("SELECT name FROM model_versions WHERE name = 'stopped'").fetchall() == []
+    query = "SELECT status FROM runs JOIN experiments e USING (experiment_id) WHERE e.name = 'stopped' AND runs.name = 'build'"
+    assert database.execute(query).fetchall() == [("KILLED",)]

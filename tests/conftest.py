@@ -1,0 +1,66 @@
+import os
+from pathlib import Path
+
+import pytest
+
+import duoscope
+from duoscope.cluster.runtime import runtime
+from duoscope.data.phantoms import write_phantoms
+from tests.support import QUICK
+
+
+@pytest.fixture(scope="session", autouse=True)
+def home(tmp_path_factory):
+    """One workspace for the whole run, and none of the developer's own servers."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DUOSCOPE_HOME", str(folder := tmp_path_factory.mktemp("workspace")))
+        patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+        patch.delenv("RAY_ADDRESS", raising=False)
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def ray_running(home):
+    with runtime():
+        yield
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    if not os.environ.get("DUOSCOPE_TEST_DATA"):
+        pytest.skip("DUOSCOPE_TEST_DATA does not name the folder of outside reference data")
+    return Path(os.environ["DUOSCOPE_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def phantoms(tmp_path_factory):
+    return write_phantoms(tmp_path_factory.mktemp("phantoms"), 96)
+
+
+@pytest.fixture(scope="session")
+def weights(tmp_path_factory):
+    """A folder of seeded random weights for timm's smallest networks, so that no test needs the hub."""
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    folder = tmp_path_factory.mktemp("weights")
+    for name in ("test_efficientnet.r160_in1k", "test_vit.r160_in1k", "test_resnet.r160_in1k"):
+        torch.manual_seed(0)
+        network = timm.create_model(name)
+        for _ in range(20):  # gives the batch norms statistics
+            network(torch.randn(2, 3, 160, 160))
+        save_file(network.state_dict(), folder / f"{name}.safetensors")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def built(ray_running, phantoms, weights):
+    """The result of building every kind of feature on the phantoms."""
+    features = "paper,timm/test_efficientnet.r160_in1k"
+    return duoscope.build(phantoms, "phantoms", features=features, encoder={"weights": weights}, **QUICK)
+
+
+@pytest.fixture(scope="session")
+def pipeline(built):
+    return duoscope.load(built["model"])

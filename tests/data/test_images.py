@@ -1,0 +1,79 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from duoscope.data.images import BadImage, Preprocessing, check_image
+
+GREY = np.random.default_rng(0).integers(0, 256, (40, 60), dtype=np.uint8)
+
+
+def saved(image, kind, **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
+
+
+def rotated_with_exif():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return saved(Image.fromarray(np.rot90(GREY)), "PNG", exif=exif)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        saved(Image.fromarray(GREY), "PNG"),
+        saved(Image.fromarray(GREY), "GIF"),
+        saved(Image.fromarray(GREY).convert("RGBA"), "PNG"),
+        saved(Image.fromarray(GREY).convert("CMYK"), "TIFF"),
+        saved(Image.fromarray(GREY).convert("RGB"), "WEBP", lossless=True),
+        saved(Image.fromarray(GREY.astype(np.uint16) * 257), "PNG"),
+        saved(Image.fromarray(np.rint(GREY / 255 * 4095).astype(np.uint16)), "TIFF"),
+        saved(Image.fromarray(GREY.astype(np.float32) / 255), "TIFF"),
+        rotated_with_exif(),
+    ],
+    ids=["grey", "palette", "alpha", "cmyk", "webp", "16-bit", "12-bit", "float", "exif"],
+)
+def test_lossless_forms_of_a_picture_give_the_same_pixels(content):
+    np.testing.assert_array_equal(Preprocessing().decode(content), np.dstack([GREY] * 3))
+
+
+def test_transparency_is_white():
+    assert Preprocessing().decode(Image.new("RGBA", (4, 4), (0, 0, 0, 0))).getpixel((0, 0)) == (255, 255, 255)
+
+
+def test_a_large_image_is_scaled_down_and_keeps_its_shape():
+    assert Preprocessing().decode(saved(Image.new("RGB", (4000, 1000)), "JPEG")).size == (1024, 256)
+
+
+def png_claiming(width, height):
+    content = saved(Image.new("L", (1, 1)), "PNG")
+    header = b"IHDR" + struct.pack(">II", width, height) + content[24:29]
+    return content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:]
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (b"", "corrupt"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0", "not one of"),
+        (saved(Image.fromarray(GREY), "JPEG")[:-300], "truncated"),
+        (saved(Image.fromarray(GREY), "PNG")[:-300], "corrupt"),
+        (png_claiming(9000, 9000), "too large"),
+        (png_claiming(50_000, 50_000), "too large"),
+        (
+            saved(Image.fromarray(GREY), "TIFF", save_all=True, append_images=[Image.fromarray(GREY)]),
+            "frames",
+        ),
+    ],
+    ids=["empty", "postscript", "cut jpeg", "cut png", "large", "bomb", "stack"],
+)
+def test_the_quick_check_and_the_full_read_both_give_the_reason(tmp_path, content, reason):
+    (path := tmp_path / "image.png").write_bytes(content)
+    for read in (check_image, Preprocessing().decode):
+        with pytest.raises(BadImage, match=reason):
+            read(path)

@@ -1,0 +1,85 @@
+"""What several test files need."""
+
+import csv
+import json
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import httpx
+
+QUICK = {"svm": {"C": [1, 10], "gamma": [0.5], "folds": 3}, "concept": {"words": 32}}
+QUICK_FLAGS = ["--set", "svm.C=1,10", "--set", "svm.gamma=0.5", "--set", "svm.folds=3"]
+DUOSCOPE = [sys.executable, "-m", "duoscope"]
+
+
+def command(*arguments, **options):
+    return subprocess.run(
+        [*DUOSCOPE, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+    )
+
+
+def command_json(*arguments, **options):
+    done = command(*arguments, "--json", **options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def read_rows(manifest):
+    with manifest.open(newline="", encoding="utf-8") as file:
+        return [row | {"image": str(manifest.parent / row["image"])} for row in csv.DictReader(file)]
+
+
+def write_rows(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+    return found
+
+
+@contextmanager
+def served(model, *arguments):
+    """A real `duoscope serve`, and a client of it."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    server = subprocess.Popen([*DUOSCOPE, "serve", model, "--port", str(port), *arguments])
+    client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False)
+
+    def healthy():
+        assert server.poll() is None, "the server stopped"
+        try:
+            return client.get("/healthz").status_code == 200
+        except httpx.TransportError:
+            return False
+
+    try:
+        wait_until(healthy)
+        yield client
+    finally:
+        server.terminate()
+        server.wait(60)
+
+
+def assert_alike(left, right, tolerance=1e-5):
+    """Equal JSON values, but for rounding in their numbers."""
+    if isinstance(left, dict):
+        assert list(left) == list(right)
+        left, right = list(left.values()), list(right.values())
+    if isinstance(left, list):
+        for pair in zip(left, right, strict=True):
+            assert_alike(*pair, tolerance)
+    elif isinstance(left, float):
+        assert abs(left - right) <= tolerance
+    else:
+        assert left == right
