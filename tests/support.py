@@ -16,9 +16,7 @@ DUOSCOPE = [sys.executable, "-m", "duoscope"]
 
 
 def command(*arguments, **options):
-    return subprocess.run(
-        [*DUOSCOPE, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
-    )
+    return subprocess.run([*DUOSCOPE, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
 
 
 def command_json(*arguments, **options):

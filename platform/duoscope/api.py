@@ -61,6 +61,4 @@ def load(model: str | Path, threshold: float | None = None) -> Any:
 def _with_data(data: str | Path, settings: dict[str, Any]) -> dict[str, Any]:
     # `data` names the path here, so its other settings are given by their own names.
     own = {key: settings[key] for key in ("columns", "skip_bad", "leaks", "val", "test") if key in settings}
-    return assign(
-        {"data": {"path": data, **own}}, {key: settings[key] for key in settings.keys() - own.keys()}
-    )
+    return assign({"data": {"path": data, **own}}, {key: settings[key] for key in settings.keys() - own.keys()})

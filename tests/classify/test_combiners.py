@@ -22,9 +22,7 @@ VOTES = np.stack([posterior(1.5), posterior(1), RANDOM.dirichlet(np.ones(3), 300
 def test_mlr_is_a_non_negative_regression_for_each_class():
     mlr, _ = Mlr.fit(VOTES, TARGETS, FOLDS)
     for target in range(3):
-        expected = LinearRegression(positive=True, fit_intercept=False).fit(
-            VOTES[:, target], target == TARGETS
-        )
+        expected = LinearRegression(positive=True, fit_intercept=False).fit(VOTES[:, target], target == TARGETS)
         np.testing.assert_allclose(mlr.weights[target], expected.coef_, atol=1e-8)
     responses = np.einsum("nmk,mk->nm", VOTES, mlr.weights)
     np.testing.assert_array_equal(mlr.probabilities(VOTES).argmax(axis=1), responses.argmax(axis=1))
@@ -38,13 +36,9 @@ def test_the_product_finds_bayes_rule_for_independent_evidence():
 @pytest.mark.parametrize("combiner", [Mlr, Product])
 def test_probabilities_are_calibrated_and_out_of_fold(combiner):
     _, probabilities = combiner.fit(VOTES, TARGETS, FOLDS)
-    assert probabilities.max(axis=1).mean() == pytest.approx(
-        (probabilities.argmax(axis=1) == TARGETS).mean(), abs=0.03
-    )
+    assert probabilities.max(axis=1).mean() == pytest.approx((probabilities.argmax(axis=1) == TARGETS).mean(), abs=0.03)
     _, relabelled = combiner.fit(VOTES, np.where(FOLDS == 0, 0, TARGETS), FOLDS)
-    np.testing.assert_array_equal(
-        relabelled[FOLDS == 0].argmax(axis=1), probabilities[FOLDS == 0].argmax(axis=1)
-    )
+    np.testing.assert_array_equal(relabelled[FOLDS == 0].argmax(axis=1), probabilities[FOLDS == 0].argmax(axis=1))
 
 
 def test_the_temperature_undoes_overconfidence():

@@ -29,12 +29,8 @@ def digits(request):
 def test_decision_values_are_libsvms(digits, gamma, cost):
     vectors, targets, folds, test = digits
     svm, _ = SvmProblem([vectors], targets, folds).fit(gamma, cost)
-    expected = (
-        SVC(C=cost, gamma=gamma, decision_function_shape="ovo").fit(vectors, targets).decision_function(test)
-    )
-    expected = (
-        -expected[:, None] if expected.ndim == 1 else expected
-    )  # scikit-learn flips the sign for two classes
+    expected = SVC(C=cost, gamma=gamma, decision_function_shape="ovo").fit(vectors, targets).decision_function(test)
+    expected = -expected[:, None] if expected.ndim == 1 else expected  # scikit-learn flips the sign for two classes
     np.testing.assert_allclose(svm.decisions(squared_distances(test, vectors)), expected, atol=5e-3)
 
 

@@ -16,9 +16,7 @@ def imported_by(*arguments, monkeypatch):
 
 def test_help_and_usage_errors_import_nothing_heavy(monkeypatch):
     for arguments in (["--help"], ["build"]):
-        assert imported_by(*arguments, monkeypatch=monkeypatch).isdisjoint(
-            {"torch", "ray", "mlflow", "numpy"}
-        )
+        assert imported_by(*arguments, monkeypatch=monkeypatch).isdisjoint({"torch", "ray", "mlflow", "numpy"})
 
 
 def test_asking_starts_no_ray_and_text_needs_no_torch(built, phantoms, monkeypatch):
@@ -26,9 +24,7 @@ def test_asking_starts_no_ray_and_text_needs_no_torch(built, phantoms, monkeypat
         {"ray", "torch", "numba"}
     )
     assert imported_by("inspect", phantoms, monkeypatch=monkeypatch).isdisjoint({"ray", "torch", "mlflow"})
-    assert "ray" not in imported_by(
-        "classify", "phantoms:1", read_rows(phantoms)[0]["image"], monkeypatch=monkeypatch
-    )
+    assert "ray" not in imported_by("classify", "phantoms:1", read_rows(phantoms)[0]["image"], monkeypatch=monkeypatch)
 
 
 @pytest.mark.parametrize(

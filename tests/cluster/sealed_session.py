@@ -76,7 +76,5 @@ ip("link set lan1 up")
 for number, (arguments, interrupt_at) in enumerate(commands):
     watch(number, arguments, interrupt_at)
 print(
-    json.dumps(
-        {"listeners": sorted(listeners), "left_behind": left_behind, "answers": answers, "statuses": statuses}
-    )
+    json.dumps({"listeners": sorted(listeners), "left_behind": left_behind, "answers": answers, "statuses": statuses})
 )

@@ -16,7 +16,10 @@ from tests.support import QUICK_FLAGS
 
 # A program that imported Ray and MLflow first, so that they have read their settings before we set any.
 PROGRAM = """
-import ray, mlflow, duoscope, sys
+import os, sys
+os.environ["XDG_CONFIG_HOME"] = "../config"  # where the program's own import of MLflow leaves a file
+import ray, mlflow, duoscope
+del os.environ["XDG_CONFIG_HOME"]
 duoscope.build(sys.argv[1], "imported", features="cld", svm={"C": [1], "gamma": [1], "folds": 2})
 """
 
@@ -24,10 +27,7 @@ duoscope.build(sys.argv[1], "imported", features="cld", svm={"C": [1], "gamma": 
 @pytest.fixture(scope="module")
 def session(tmp_path_factory, phantoms):
     unshare = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
-    if (
-        not all(map(shutil.which, ["unshare", "ip", "strace"]))
-        or subprocess.run([*unshare, "true"]).returncode
-    ):
+    if not all(map(shutil.which, ["unshare", "ip", "strace"])) or subprocess.run([*unshare, "true"]).returncode:
         assert not os.environ.get("CI"), "CI must run the privacy test"
         pytest.skip("needs Linux network namespaces, iproute2 and strace")
     folder = tmp_path_factory.mktemp("sealed")
@@ -85,18 +85,14 @@ def test_nothing_tries_to_reach_another_address(session):
     sent = [line for line in calls if " bind(" not in line]
     assert len(sent) > 20
     for line in sent:
-        assert all(map(is_loopback, re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', line))), (
-            line
-        )
+        assert all(map(is_loopback, re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', line))), line
         assert "htons(53)" not in line, "a name was looked up"
 
 
 def test_the_users_home_and_working_folder_are_left_alone(session):
     home = session["folder"] / "home"
     assert sorted(path.name for path in home.iterdir()) == [".duoscope", ".ray"]
-    assert {path.name: path.read_text() for path in (home / ".ray").iterdir()} == {
-        "auth_token": "the user's own"
-    }
+    assert {path.name: path.read_text() for path in (home / ".ray").iterdir()} == {"auth_token": "the user's own"}
     assert not list((session["folder"] / "work").iterdir())
     assert (home / ".duoscope").stat().st_mode & 0o077 == 0
 
@@ -105,5 +101,5 @@ def test_ctrl_c_leaves_no_process_and_nothing_half_registered(session):
     assert session["left_behind"] == []
     database = sqlite3.connect(session["folder"] / "home/.duoscope/mlflow.db")
     assert database.execute("SELECT name FROM model_versions WHERE name = 'stopped'").fetchall() == []
-    query = "SELECT status FROM runs JOIN experiments e USING (experiment_id) WHERE e.name = 'stopped' AND runs.name = 'build'"
+    query = "SELECT status FROM runs r JOIN experiments e USING (experiment_id) WHERE e.name || r.name = 'stoppedbuild'"
     assert database.execute(query).fetchall() == [("KILLED",)]

@@ -29,7 +29,8 @@ def manifest(tmp_path, text, encoding="utf-8"):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "My figures\n\n" + CLEAN + ",,,,\n\n",
         "id;image;caption;label;group\n007;a\\1.png;Axial, left;NA;01\n008;a\\2.png;Größe;CT;02\n",
-        "ID\tFile Name\tCaption\tClass\tpatient_id\t\n007\ta/1.png\tAxial, left\t NA \t01\t\n008\ta/2.png\tGröße\tCT\t02",
+        "ID\tFile Name\tCaption\tClass\tpatient_id\t\n"
+        "007\ta/1.png\tAxial, left\t NA \t01\t\n008\ta/2.png\tGröße\tCT\t02",
     ],
 )
 def test_a_manifest_as_people_save_it(tmp_path, text):
@@ -53,9 +54,7 @@ def test_parquet_numbers_become_text(tmp_path):
 
 
 def test_columns_can_be_named(tmp_path):
-    collection = read(
-        manifest(tmp_path, "scan,label,dx\na.png,old,CNV\n"), columns={"image": "scan", "label": "dx"}
-    )
+    collection = read(manifest(tmp_path, "scan,label,dx\na.png,old,CNV\n"), columns={"image": "scan", "label": "dx"})
     assert (collection["id"], collection["label"]) == (["a.png"], ["CNV"])
 
 
@@ -106,9 +105,7 @@ def test_bad_images_are_all_named_and_can_be_skipped(tmp_path, phantoms):
     rows[1]["image"] = "gone.png"
     rows[3]["image"] = shutil.copy(phantoms, tmp_path / "text.png")
     path = write_rows(tmp_path / "items.csv", rows)
-    with pytest.raises(
-        DuoscopeError, match=r"(?s)row 3.*gone.png.*missing.*row 5.*text.png.*corrupt.*--skip-bad"
-    ):
+    with pytest.raises(DuoscopeError, match=r"(?s)row 3.*gone.png.*missing.*row 5.*text.png.*corrupt.*--skip-bad"):
         load_collection(DataSettings(path=path))
     assert load_collection(DataSettings(path=path, skip_bad=True))["id"] == [rows[0]["id"], rows[2]["id"]]
     found = duoscope.inspect(path)

@@ -11,9 +11,7 @@ from duoscope.data.splits import SplitRecord, assign_splits, deal, find_leaks, s
 from duoscope.schema.job import DataSettings
 
 DATA = DataSettings(path="unused")
-ROWS = st.lists(
-    st.tuples(st.sampled_from(["a", "b", None]), st.integers(0, 30), st.integers(0, 300)), min_size=1
-)
+ROWS = st.lists(st.tuples(st.sampled_from(["a", "b", None]), st.integers(0, 30), st.integers(0, 300)), min_size=1)
 
 
 def collection(rows, splits=None):

@@ -37,9 +37,7 @@ def test_metrics_are_scikit_learns():
 def test_intervals_count_groups_not_rows():
     labels, probabilities = "a" * 200 + "b" * 200, [[1, 0, 0]] * 400
     by_row = np.ptp(score(labels, probabilities)["accuracy_interval"])
-    by_group = np.ptp(
-        score(labels, probabilities, groups=[str(row // 25) for row in range(400)])["accuracy_interval"]
-    )
+    by_group = np.ptp(score(labels, probabilities, groups=[str(row // 25) for row in range(400)])["accuracy_interval"])
     assert by_row == pytest.approx(2 * 1.96 * np.sqrt(0.25 / 400), rel=0.15)
     assert by_group == pytest.approx(2 * 1.96 * np.sqrt(0.25 / 16), rel=0.2)
 

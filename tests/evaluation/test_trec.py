@@ -27,8 +27,7 @@ def read_run(path):
 def test_measures_match_to_four_decimals(outside_data, output, qrels, results, level):
     folder = outside_data / "trec_eval"
     expected = {
-        (name, topic): value
-        for name, topic, value in map(str.split, (folder / output).read_text().splitlines())
+        (name, topic): value for name, topic, value in map(str.split, (folder / output).read_text().splitlines())
     }
     judge = Judge(read_judgments(folder / qrels), level)
     by_topic = judge.by_topic(read_run(folder / results))

@@ -61,9 +61,7 @@ def test_whatever_shapes_a_vector_misses_the_cache(folder, weights, monkeypatch)
     changes = {
         "preprocessing": extraction(folder, [encoder], max_side=100),
         "preprocessing version": extraction(folder, [encoder], version=0),
-        "weights": extraction(
-            folder, [Encoder(ENCODER, encoder.settings, encoder.state | {key: -encoder.state[key]})]
-        ),
+        "weights": extraction(folder, [Encoder(ENCODER, encoder.settings, encoder.state | {key: -encoder.state[key]})]),
         "precision": extraction(folder, features(weights, ENCODER, **{"encoder.precision": "bfloat16"})),
         "input size": extraction(folder, features(weights, ENCODER, **{"encoder.size": 96})),
     }
@@ -97,9 +95,7 @@ def test_ray_gives_the_vectors_of_one_process(phantoms, weights, monkeypatch):
     view = extraction(phantoms, chosen := features(weights, "cedd", ENCODER))
     [local, *_] = view.missing()
     assert fill_cache(view) == 96
-    for feature, expected in zip(
-        chosen, local.extract(view.features, view.preprocessing).values(), strict=True
-    ):
+    for feature, expected in zip(chosen, local.extract(view.features, view.preprocessing).values(), strict=True):
         np.testing.assert_allclose(view.extracted(feature, np.arange(len(expected))), expected, atol=1e-4)
 
 

@@ -19,9 +19,7 @@ ENCODERS = ["timm/test_efficientnet.r160_in1k", "timm/test_vit.r160_in1k", "timm
 
 
 def configure(name, **settings):
-    return feature_class(name).configure(
-        name, make_job({"name": "n", "data": "d", "concept.words": 16, **settings})
-    )
+    return feature_class(name).configure(name, make_job({"name": "n", "data": "d", "concept.words": 16, **settings}))
 
 
 def dense(matrix):
@@ -32,8 +30,7 @@ def dense(matrix):
 def test_every_feature_keeps_the_contract(name, phantoms, weights, tmp_path):
     feature, rows = configure(name, encoder={"weights": weights}), read_rows(phantoms)[:12]
     inputs = [
-        row["caption"] if feature.part == "text" else Picture(Preprocessing().decode(row["image"]))
-        for row in rows
+        row["caption"] if feature.part == "text" else Picture(Preprocessing().decode(row["image"])) for row in rows
     ]
     key = feature.extraction_key()
     fitted = feature.fit(feature.extract(inputs), 0)
@@ -50,9 +47,7 @@ def test_every_feature_keeps_the_contract(name, phantoms, weights, tmp_path):
     save_feature(fitted, writer, "it")
     writer.finish("pipeline", {})
     loaded = load_feature(ModelReader(tmp_path), "it")
-    np.testing.assert_allclose(
-        dense(loaded.encode(loaded.extract(inputs[5:6]))), dense(vectors)[5:6], atol=2e-3
-    )
+    np.testing.assert_allclose(dense(loaded.encode(loaded.extract(inputs[5:6]))), dense(vectors)[5:6], atol=2e-3)
 
 
 def test_text_is_scikit_learns_tf_idf_of_the_stems():
@@ -61,12 +56,8 @@ def test_text_is_scikit_learns_tf_idf_of_the_stems():
     counts = feature.extract(texts)
     assert counts[0] == {"pleural": 1, "effus": 2, "joint": 1}
     assert "us" in counts[1]
-    expected = TfidfVectorizer(analyzer=lambda terms: terms.elements(), sublinear_tf=True).fit_transform(
-        list(counts)
-    )
-    np.testing.assert_allclose(
-        feature.fit(counts).encode(counts).toarray()[:, :-1], expected.toarray(), atol=1e-6
-    )
+    expected = TfidfVectorizer(analyzer=lambda terms: terms.elements(), sublinear_tf=True).fit_transform(list(counts))
+    np.testing.assert_allclose(feature.fit(counts).encode(counts).toarray()[:, :-1], expected.toarray(), atol=1e-6)
 
 
 def test_labelled_patches_become_the_concepts(tmp_path):

@@ -33,9 +33,7 @@ def test_an_override_is_relative_to_the_working_folder(tmp_path, monkeypatch):
     assert make_job({"data": "mine.csv"}, "retrieval-paper").data.path == tmp_path / "mine.csv"
 
 
-@pytest.mark.parametrize(
-    "preset", sorted(find_preset("retrieval", "jobs").parent.glob("*.yaml")), ids=lambda p: p.stem
-)
+@pytest.mark.parametrize("preset", sorted(find_preset("retrieval", "jobs").parent.glob("*.yaml")), ids=lambda p: p.stem)
 def test_every_preset_is_a_valid_job(preset):
     assert make_job({"data": "anything"}, preset.stem).name == preset.stem
 

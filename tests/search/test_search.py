@@ -29,9 +29,7 @@ def test_algorithm_1_takes_the_weights_of_the_predicted_class(pipeline, phantoms
 
 
 def test_an_unfamiliar_query_takes_the_weights_averaged_over_the_classes(pipeline):
-    squares = Image.fromarray((np.indices((200, 200)) // 5).sum(axis=0).astype(np.uint8) % 2 * 255).convert(
-        "RGB"
-    )
+    squares = Image.fromarray((np.indices((200, 200)) // 5).sum(axis=0).astype(np.uint8) % 2 * 255).convert("RGB")
     found = pipeline.search(image=squares, fusion="mlr")
     weights = pipeline.ensemble.combiners["mlr", "image"].weights.mean(axis=0)
     assert (found["query"]["label"], found["query"]["unfamiliar"]) == (None, True)
@@ -47,9 +45,7 @@ def test_several_examples_average_their_class_probabilities(pipeline, phantoms):
 
 def test_text_finds_exactly_the_captions_with_its_word(pipeline, phantoms):
     hits = pipeline.search("the CYSTS", k=1000)["hits"]
-    assert {hit["id"] for hit in hits} == {
-        row["id"] for row in read_rows(phantoms) if row["finding"] == "cyst"
-    }
+    assert {hit["id"] for hit in hits} == {row["id"] for row in read_rows(phantoms) if row["finding"] == "cyst"}
     assert pipeline.search("zebra")["hits"] == []
 
 

@@ -24,9 +24,7 @@ def test_the_command_line_python_and_http_give_the_same_answers(http, pipeline, 
 
     expected = pipeline.search("round cyst", path, k=7)
     assert len(expected["hits"]) == 7
-    assert_alike(
-        expected, command_json("search", "phantoms:1", "--text", "round cyst", "--image", path, "-k", 7)
-    )
+    assert_alike(expected, command_json("search", "phantoms:1", "--text", "round cyst", "--image", path, "-k", 7))
     assert_alike(expected, http.post("/v1/search", data={"text": "round cyst", "k": 7}, **upload).json())
     body = {"text": "round cyst", "k": 7, "image": base64.b64encode(content).decode()}
     assert_alike(expected, http.post("/v1/search", json=body).json())

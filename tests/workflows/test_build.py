@@ -30,9 +30,7 @@ def test_a_build_is_one_run_with_its_trials_and_one_version(built):
     assert len(run.data.params["data_fingerprint"]) == 32
     assert run.data.metrics["classification.accuracy"] == built["classification"]["accuracy"] > 0.9
     trials = client().search_runs([run.info.experiment_id], f"tags.mlflow.parentRunId = '{built['run_id']}'")
-    assert sorted(trial.data.params["feature"] for trial in trials) == sorted(
-        built["cross_validation"]["svms"]
-    )
+    assert sorted(trial.data.params["feature"] for trial in trials) == sorted(built["cross_validation"]["svms"])
     assert len(trials) == 9
     assert client().get_model_version_by_alias("phantoms", "champion").run_id == built["run_id"]
     report = Path(built["report"]).read_text()
@@ -55,11 +53,7 @@ def test_the_test_rows_reach_no_fitted_parameter(tmp_path, phantoms, weights):
         folder, _ = locate(result["model"])
         manifest = ModelReader(folder).manifest
         places = tuple(f"{feature['place']}." for feature in manifest.model["features"])
-        files = {
-            name: digest
-            for name, digest in manifest.files.items()
-            if name.startswith(("classifier/", *places))
-        }
+        files = {name: digest for name, digest in manifest.files.items() if name.startswith(("classifier/", *places))}
         assert len(files) > 20
         return files, result["classification"]["accuracy"]
 
@@ -94,10 +88,7 @@ def test_items_may_lack_an_image_a_caption_or_a_label(tmp_path, phantoms):
 
 def test_training_rows_are_indexed_with_out_of_fold_probabilities(tmp_path, phantoms):
     labels = np.random.default_rng(0).choice(["a", "b"], 96)
-    rows = [
-        row | {"label": label, "split": "train"}
-        for row, label in zip(read_rows(phantoms), labels, strict=True)
-    ]
+    rows = [row | {"label": label, "split": "train"} for row, label in zip(read_rows(phantoms), labels, strict=True)]
     result = build(tmp_path, rows, "ehd", svm={"C": [100], "gamma": [30], "folds": 4})
     again = duoscope.index(result["model"], tmp_path / "items.csv", tmp_path.name)
     for version in (result, again):
@@ -134,7 +125,7 @@ def test_a_second_version_keeps_the_split_and_waits_to_be_promoted(tmp_path, pha
     assert duoscope.load(name).name == f"{name}:1"
     promote(second["model"])
     assert duoscope.load(name).name == duoscope.load(f"{name}@champion").name == f"{name}:2"
-    with pytest.raises(DuoscopeError, match="versions of .* are 1, 2"):
+    with pytest.raises(DuoscopeError, match=r"versions of .* are 1, 2"):
         duoscope.load(f"{name}:3")
 
 
@@ -190,6 +181,4 @@ def test_mlflow_can_load_the_model(pipeline, phantoms, monkeypatch):
         {"image": [row["image"]], "text": [row["caption"]]}
     )
     [expected] = pipeline.classify(row["image"], text=row["caption"])
-    assert_alike(
-        frame.to_dict("records")[0] | {"id": row["image"]}, {key: expected[key] for key in [*frame, "id"]}
-    )
+    assert_alike(frame.to_dict("records")[0] | {"id": row["image"]}, {key: expected[key] for key in [*frame, "id"]})

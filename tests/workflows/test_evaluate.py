@@ -42,9 +42,7 @@ def test_a_written_run_scores_what_evaluate_reports(built, phantoms, others, tmp
         )
     )
     write_rows(tmp_path / "topics.csv", topics)
-    found = command_json(
-        "evaluate", "phantoms:1", "--topics", "topics.csv", "--qrels", "qrels.txt", cwd=tmp_path
-    )
+    found = command_json("evaluate", "phantoms:1", "--topics", "topics.csv", "--qrels", "qrels.txt", cwd=tmp_path)
     command_json("search", "phantoms:1", "--topics", "topics.csv", "--out", "run.txt", cwd=tmp_path)
     run = {}
     for topic, _, item, _, score, _ in map(str.split, (tmp_path / "run.txt").read_text().splitlines()):

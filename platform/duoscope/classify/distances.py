@@ -29,11 +29,7 @@ class Scaler:
 
 
 def squared_norms(vectors: Any) -> np.ndarray:
-    return (
-        (vectors * vectors).sum(axis=1)
-        if sparse.issparse(vectors)
-        else np.einsum("nd,nd->n", vectors, vectors)
-    )
+    return (vectors * vectors).sum(axis=1) if sparse.issparse(vectors) else np.einsum("nd,nd->n", vectors, vectors)
 
 
 def squared_distances(left: Any, right: Any, right_norms: np.ndarray | None = None) -> np.ndarray:

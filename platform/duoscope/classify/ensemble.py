@@ -66,9 +66,7 @@ class Ensemble:
         blocks = [self.references.matrices[name][rows] for name in self.machines[machine]]
         return SvmProblem(blocks, targets[rows], folds[rows])
 
-    def fit(
-        self, settings: Mapping[str, tuple[float, float]], targets: np.ndarray, folds: np.ndarray
-    ) -> "OutOfFold":
+    def fit(self, settings: Mapping[str, tuple[float, float]], targets: np.ndarray, folds: np.ndarray) -> "OutOfFold":
         """Fit each SVM at its (gamma, C), then the combiners on the SVMs' out-of-fold probabilities."""
         votes = {}
         for machine, features in self.machines.items():
@@ -78,13 +76,9 @@ class Ensemble:
         for system in self.systems:
             for case in CASES:
                 if members := self.members(system, case):
-                    rows = _having(
-                        self.references, [name for member in members for name in self.machines[member]]
-                    )
+                    rows = _having(self.references, [name for member in members for name in self.machines[member]])
                     stacked = np.stack([votes[member][rows] for member in members], axis=2)
-                    self.combiners[system, case], fitted = _COMBINERS[system].fit(
-                        stacked, targets[rows], folds[rows]
-                    )
+                    self.combiners[system, case], fitted = _COMBINERS[system].fit(stacked, targets[rows], folds[rows])
                     if system == self.chosen:
                         probabilities[case] = np.zeros((len(rows), len(self.classes)))
                         probabilities[case][rows] = fitted
@@ -92,11 +86,7 @@ class Ensemble:
 
     @property
     def systems(self) -> list[System]:
-        return (
-            ["mlr", "product", "blocks"]
-            if {VISUAL, EVERYTHING} <= self.machines.keys()
-            else ["mlr", "product"]
-        )
+        return ["mlr", "product", "blocks"] if {VISUAL, EVERYTHING} <= self.machines.keys() else ["mlr", "product"]
 
     def members(self, system: System, case: Case) -> list[str]:
         """The SVMs that a combiner weighs, in the order of its weights. None, if the case cannot arise."""
@@ -125,9 +115,7 @@ class Ensemble:
         for start in range(0, vectors.count, 512):  # bounds the distance matrices
             chunk = vectors.take(np.arange(start, min(start + 512, vectors.count)))
             distances = {
-                name: squared_distances(
-                    self.scalers[name](chunk.matrices[name]), self.references.matrices[name], norms
-                )
+                name: squared_distances(self.scalers[name](chunk.matrices[name]), self.references.matrices[name], norms)
                 for name, norms in self._reference_norms.items()
                 if chunk.has(name).any()
             }
@@ -135,7 +123,7 @@ class Ensemble:
                 features = self.machines[machine]
                 if (rows := _having(chunk, features)).any():
                     columns = _having(self.references, features)
-                    mean = sum(distances[name] for name in features)[rows][:, columns] / len(features)
+                    mean = np.mean([distances[name] for name in features], axis=0)[rows][:, columns]
                     fitted = self.svms[machine].probabilities(mean)
                     votes[machine][start : start + 512] = self._spread(machine, rows, fitted)
         return votes

@@ -26,8 +26,7 @@ class Familiarity:
         """From the training rows' signatures (n, d), and those of perturbed copies of some of them."""
         centre = (clean.mean(axis=0) + perturbed.mean(axis=0)) / 2
         covariance = (
-            sum((rows - centre).T.astype(float) @ (rows - centre) / len(rows) for rows in (clean, perturbed))
-            / 2
+            sum((rows - centre).T.astype(float) @ (rows - centre) / len(rows) for rows in (clean, perturbed)) / 2
         )
         variance = np.diag(covariance)
         scale = 1 / np.sqrt(variance + 0.01 * variance.mean() + 1e-12)

@@ -44,11 +44,7 @@ def _fit_weights(votes: np.ndarray, targets: np.ndarray) -> np.ndarray:
     from scipy.optimize import nnls
 
     _, classes, classifiers = votes.shape
-    weights = np.full(
-        (classes, classifiers), 1 / classifiers
-    )  # stays so for a class with no rows to learn from
+    weights = np.full((classes, classifiers), 1 / classifiers)  # stays so for a class with no rows to learn from
     for target in np.unique(targets):
-        weights[target] = nnls(votes[:, target], (targets == target).astype(float), maxiter=50 * classifiers)[
-            0
-        ]
+        weights[target] = nnls(votes[:, target], (targets == target).astype(float), maxiter=50 * classifiers)[0]
     return weights

@@ -46,9 +46,7 @@ class Product:
             return pull @ pull / 2 - (wanted * fitted).sum(), gradient + pull
 
         bounds = [(0, None)] * classifiers + [(None, None)] * classes
-        return cls(
-            *np.split(minimize(loss, prior, jac=True, method="L-BFGS-B", bounds=bounds).x, [classifiers])
-        )
+        return cls(*np.split(minimize(loss, prior, jac=True, method="L-BFGS-B", bounds=bounds).x, [classifiers]))
 
     def probabilities(self, votes: np.ndarray) -> np.ndarray:
         """(n, m, K) to (n, m)."""

@@ -62,7 +62,7 @@ def solve_pairs(kernel: Any, starts: Any, training: Any, costs: Any) -> tuple[An
 
 
 @_compiled
-def _optimise(kernel: Any, signed: Any, gradient: Any, lower: Any, upper: Any) -> float:
+def _optimise(kernel: Any, signed: Any, gradient: Any, lower: Any, upper: Any) -> Any:
     """Improve `signed` (y times alpha) and `gradient` (y - kernel @ signed) in place. Returns the intercept.
 
     Bounds act through penalties and not branches, and each loop does one thing, so that all of them vectorise.
@@ -144,7 +144,7 @@ def _largest(bits: Any) -> Any:
 
 
 @_compiled
-def _argmax(bits: Any) -> int:
+def _argmax(bits: Any) -> Any:
     wanted, found = _largest(bits), np.int32(0)
     for t in range(len(bits)):
         position = np.int32(t) if bits[t] == wanted else np.int32(0)

@@ -62,9 +62,7 @@ class SvmProblem:
         order = np.argsort(costs)
         accuracies = [
             [np.mean(_vote(values, len(self.classes)) == self.targets[held_out]) for values in decisions]
-            for held_out, decisions in self._fold_decisions(
-                rbf(self.distances, gamma), np.array(costs)[order]
-            )
+            for held_out, decisions in self._fold_decisions(rbf(self.distances, gamma), np.array(costs)[order])
         ]
         return np.mean(accuracies, axis=0)[np.argsort(order)]
 
@@ -87,9 +85,7 @@ class SvmProblem:
     def _fold_decisions(self, kernel: np.ndarray, costs: np.ndarray) -> Any:
         """Yield each fold's mask of held-out rows, and their decision values (c, rows, pairs)."""
         held_out = np.unique(self.folds)[:, None] == self.folds
-        for rows, coefficients, intercepts in zip(
-            held_out, *self._solve(kernel, ~held_out, costs), strict=True
-        ):
+        for rows, coefficients, intercepts in zip(held_out, *self._solve(kernel, ~held_out, costs), strict=True):
             yield rows, _decide(kernel[rows], self.starts, coefficients, intercepts)
 
 
@@ -105,9 +101,5 @@ def _decide(kernel: np.ndarray, starts: np.ndarray, coefficients: np.ndarray, in
 
 def _vote(decisions: np.ndarray, classes: int) -> np.ndarray:
     """(q,) the class that wins most of its pairs; as in libsvm, the first on a tie."""
-    winners = (
-        np.where(decisions > 0, *np.triu_indices(classes, 1)) + classes * np.arange(len(decisions))[:, None]
-    )
-    return (
-        np.bincount(winners.ravel(), minlength=classes * len(decisions)).reshape(-1, classes).argmax(axis=1)
-    )
+    winners = np.where(decisions > 0, *np.triu_indices(classes, 1)) + classes * np.arange(len(decisions))[:, None]
+    return np.bincount(winners.ravel(), minlength=classes * len(decisions)).reshape(-1, classes).argmax(axis=1)

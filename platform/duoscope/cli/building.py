@@ -76,17 +76,13 @@ def index(
     model: Model, data: Data, name: Name, skip_bad: SkipBad = False, set_: Set = None, json: Json = False
 ) -> None:
     """Put a pipeline's classifiers over another collection, as a new version."""
-    printing.show(
-        duoscope.index(model, data, **settings(set_, name=name, skip_bad=skip_bad)), json, printing.results
-    )
+    printing.show(duoscope.index(model, data, **settings(set_, name=name, skip_bad=skip_bad)), json, printing.results)
 
 
 @app.command()
 def evaluate(
     model: Model,
-    data: Annotated[
-        Path | None, Argument(help="Labelled data; by default, the model's own test rows.")
-    ] = None,
+    data: Annotated[Path | None, Argument(help="Labelled data; by default, the model's own test rows.")] = None,
     topics: Topics = None,
     qrels: Qrels = None,
     fusion: Fusion = None,
@@ -97,7 +93,5 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Measure a model on rows that it was not fitted on, and write a report."""
-    changes = settings(
-        set_, topics=topics, qrels=qrels, fusion=fusion, by=by, threshold=threshold, skip_bad=skip_bad
-    )
+    changes = settings(set_, topics=topics, qrels=qrels, fusion=fusion, by=by, threshold=threshold, skip_bad=skip_bad)
     printing.show(duoscope.evaluate(model, data, **changes), json, printing.results)

@@ -10,9 +10,7 @@ Model = Annotated[str, Argument(help="NAME, NAME:3, NAME@alias or an exported fo
 Name = Annotated[str, Option(help="The name to register the model under.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value and nothing else.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override any job setting.")]
-SkipBad = Annotated[
-    bool, Option("--skip-bad", help="Leave out rows with a missing, corrupt or oversized image.")
-]
+SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out rows with a missing, corrupt or oversized image.")]
 Topics = Annotated[Path | None, Option(help="A table of topics: id, text, images.")]
 Qrels = Annotated[Path | None, Option(help="The topics' judgments, in TREC's format.")]
 Fusion = Annotated[str | None, Option(help="How features are weighed: mlr (the paper's) or equal.")]
@@ -23,6 +21,6 @@ def settings(assignments: list[str] | None, **given: Any) -> dict[str, Any]:
     """The options that were given, and then `--set`."""
     from duoscope.schema.settings import parse_assignments
 
-    return {
-        key: value for key, value in given.items() if value is not None and value is not False
-    } | parse_assignments(assignments or [])
+    return {key: value for key, value in given.items() if value is not None and value is not False} | parse_assignments(
+        assignments or []
+    )

@@ -39,11 +39,7 @@ def _estimate(metrics: dict[str, Any], name: str) -> str:
 
 
 def results(result: dict[str, Any]) -> None:
-    lines = [
-        (key.capitalize(), result[key])
-        for key in ("model", "items", "topics", "run", "folder")
-        if key in result
-    ]
+    lines = [(key.capitalize(), result[key]) for key in ("model", "items", "topics", "run", "folder") if key in result]
     if scores := result.get("classification"):
         lines += [
             ("Accuracy", f"{_estimate(scores, 'accuracy')} on {scores['rows']:,} held-out rows"),
@@ -52,17 +48,13 @@ def results(result: dict[str, Any]) -> None:
         ]
     if scores := result.get("retrieval"):
         kind = "topics" if scores["judgments"] == "given" else "rule-made same-class topics"
-        lines.append(
-            ("MAP", f"{_estimate(scores, 'map')} on {scores['topics']} {kind}, fusion {scores['fusion']}")
-        )
+        lines.append(("MAP", f"{_estimate(scores, 'map')} on {scores['topics']} {kind}, fusion {scores['fusion']}"))
     if "report" in result:
         lines.append(("Report", result["report"]))
     for name, value in lines:
         say(f"{name:<10}{value}")
     if (champion := result.get("champion")) and champion != result["model"]:
-        say(
-            f"The plain name still means {champion}. To change that: duoscope models promote {result['model']}"
-        )
+        say(f"The plain name still means {champion}. To change that: duoscope models promote {result['model']}")
 
 
 def _likeliest(answer: dict[str, Any]) -> str:
@@ -79,9 +71,8 @@ def classifications(answers: list[dict[str, Any]]) -> None:
 
 def hits(result: dict[str, Any]) -> None:
     if query := result["query"]:
-        say(
-            f"The query looks {'unfamiliar' if query['unfamiliar'] else 'like ' + query['label']} ({_likeliest(query)})."
-        )
+        verdict = "unfamiliar" if query["unfamiliar"] else f"like {query['label']}"
+        say(f"The query looks {verdict} ({_likeliest(query)}).")
     if not result["hits"]:
         say("Nothing matches.")
         return
@@ -99,18 +90,13 @@ def hits(result: dict[str, Any]) -> None:
 
 
 def inspection(found: dict[str, Any]) -> None:
-    say(
-        "{items:,} items: {images:,} with an image, {captions:,} with text, in {groups:,} named groups".format(
-            **found
-        )
-    )
+    say("{items:,} items: {images:,} with an image, {captions:,} with text, in {groups:,} named groups".format(**found))
     say(f"Columns: {', '.join(found['columns'])}")
     if found["labels"]:
         say()
         splits = found["splits"]
         rows = [
-            [name, count, *(split.get(name, 0) for split in splits.values())]
-            for name, count in found["labels"].items()
+            [name, count, *(split.get(name, 0) for split in splits.values())] for name, count in found["labels"].items()
         ]
         table(["label", "items", *splits], rows)
     say()
@@ -136,7 +122,7 @@ def versions(rows: list[dict[str, Any]]) -> None:
 def demo(result: dict[str, Any]) -> None:
     example = result["example"]
     if result["classified"]:
-        say(f"\nClassifying {example['id']}, which is labelled {example['label']}:")
+        say(f"Classifying {example['id']}, which is labelled {example['label']}:")
         classifications(result["classified"])
     say()
     say(f'Searching for "{example["text"]}"{" and that image" if example["image"] else ""}:')

@@ -49,9 +49,7 @@ def search(
     if topics and out:
         from duoscope.workflows.trec_run import search_topics
 
-        printing.show(
-            search_topics(pipeline, topics, out, k or 1000, fusion or DEFAULT_FUSION), json, printing.results
-        )
+        printing.show(search_topics(pipeline, topics, out, k or 1000, fusion or DEFAULT_FUSION), json, printing.results)
     else:
         printing.show(pipeline.search(text, image, k or 10, fusion or DEFAULT_FUSION), json, printing.hits)
 

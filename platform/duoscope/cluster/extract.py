@@ -29,9 +29,7 @@ def fill_cache(extraction: Extraction, what: str = "images") -> int:
     if count:
         here = ((chunk, chunk.extract(extraction.features, extraction.preprocessing)) for chunk in chunks)
         with step(f"Extracting features of {count:,} {what}", count) as advance:
-            for chunk, extracted in (
-                _on_ray(extraction) if is_running() and count > FEWEST_IMAGES_FOR_WORKERS else here
-            ):
+            for chunk, extracted in _on_ray(extraction) if is_running() and count > FEWEST_IMAGES_FOR_WORKERS else here:
                 extraction.store(chunk, extracted)
                 advance(len(chunk.paths))
     return count
@@ -45,7 +43,8 @@ def _on_ray(extraction: Extraction) -> Results:
     share = max(gpus / cpus, 1 / 8) if gpus and any(f.uses_gpu for f in extraction.features.values()) else 0
     task = ray.remote(num_cpus=1, num_gpus=min(share, 1), max_calls=0)(_extract)
     shared = [ray.put(extraction.features)]  # in a list, so that a worker fetches it only when it must
-    waiting, running = extraction.missing(cpus)[::-1], {}
+    waiting = extraction.missing(cpus)[::-1]
+    running: dict[Any, Chunk] = {}
     try:
         while waiting or running:
             while waiting and len(running) < 2 * cpus:

@@ -95,7 +95,7 @@ def _embedded() -> Iterator[None]:
     with environment(token):
         import ray
         from ray._private import ray_constants
-        from ray._raylet import AuthenticationTokenLoader
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
         log_to_file("ray")
         # Ray reads this once, on import, and the caller's program may have imported it already.

@@ -38,9 +38,7 @@ def search_svms(
         results = tune.Tuner(
             tune.with_parameters(_CrossValidation, problems=shared),
             param_space={"trial": tune.grid_search(trials)},
-            tune_config=tune.TuneConfig(
-                reuse_actors=True, trial_dirname_creator=lambda trial: trial.trial_id
-            ),
+            tune_config=tune.TuneConfig(reuse_actors=True, trial_dirname_creator=lambda trial: trial.trial_id),
             run_config=run_config,
         ).fit()
     if results.errors:

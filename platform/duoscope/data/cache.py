@@ -31,9 +31,7 @@ class VectorCache:
             values = batch["value"]
             if not pa.types.is_binary(values.type):
                 values = values.to_numpy_ndarray()
-            self._entries.update(
-                {digest: (values, row) for row, digest in enumerate(batch["digest"].to_pylist())}
-            )
+            self._entries.update({digest: (values, row) for row, digest in enumerate(batch["digest"].to_pylist())})
 
     def __contains__(self, digest: str) -> bool:
         return digest in self._entries

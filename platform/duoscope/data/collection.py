@@ -89,12 +89,8 @@ class Collection:
 
     def problem(self, kind: Literal["image", "row", "leak", "note"], position: int, reason: str) -> Problem:
         item, row = (self.table[column][position].as_py() for column in ("id", ROW))
-        return Problem(
-            kind, f"row {row} ({item}): {reason}" if row else f"{item}: {reason}", item, row and int(row)
-        )
+        return Problem(kind, f"row {row} ({item}): {reason}" if row else f"{item}: {reason}", item, row and int(row))
 
     def fingerprint(self) -> str:
         """Changes with the items' content, labels, groups and splits, but not with where they are kept."""
-        return fingerprint(
-            self.texts, *(self[column] for column in ("id", DIGEST, "label", "group", "split"))
-        )
+        return fingerprint(self.texts, *(self[column] for column in ("id", DIGEST, "label", "group", "split")))

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from duoscope.data.collection import Collection
@@ -22,7 +23,7 @@ def read_folder(root: Path) -> Collection:
         split = next((name for name in folders if name.casefold() in SPLIT_NAMES), None)
         labels.append(next((name for name in folders[above:] if name != split), None))
         splits.append(split)
-    columns = {
+    columns: dict[str, Sequence[str | None]] = {
         "id": [file.as_posix() for file in files],
         "image": [str(root.absolute() / file) for file in files],
         "label": labels,

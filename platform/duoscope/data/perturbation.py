@@ -30,9 +30,5 @@ class Perturbed(Preprocessing):
         values = (np.asarray(image, np.float32) / 255) ** np.exp(sometimes(-0.8, 0.8, 0))
         low, high = sometimes(0, 0.25, 0), sometimes(0.6, 1.2, 1)
         noise = random.standard_normal((image.height, image.width, 1), np.float32)
-        values = (
-            low
-            + (high - low) * values * (1 + sometimes(0, 0.4, 0) * noise)
-            + sometimes(0, 0.12, 0) * noise[::-1]
-        )
+        values = low + (high - low) * values * (1 + sometimes(0, 0.4, 0) * noise) + sometimes(0, 0.12, 0) * noise[::-1]
         return Image.fromarray((values.clip(0, 1) * 255).astype(np.uint8))

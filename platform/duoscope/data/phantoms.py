@@ -47,7 +47,7 @@ def draw_phantom(label: str, finding: str, random: Random) -> Image.Image:
 
     grain = _ANATOMY[label](draw, oval, random)
     radius, shade = {"cyst": (0.08, 15), "nodule": (0.06, 190), "calcification": (0.025, 255)}[finding]
-    oval(*random.uniform(0.35, 0.65, 2), radius, radius, shade)
+    oval(random.uniform(0.35, 0.65), random.uniform(0.35, 0.65), radius, radius, shade)
     pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(random.uniform(0.5, 1.5))), float)
     pixels *= random.uniform(0.8, 1.1) * (1 + grain * random.standard_normal((SIDE, SIDE, 1)))
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))

@@ -67,9 +67,7 @@ def row_problems(collection: Collection) -> list[Problem]:
         if label in several:
             reason = f"'{label}' is several labels, and an item can have only one"
         elif label and other and label != other:
-            reason = (
-                f"it is listed as both '{other}' and '{label}': several labels, and an item can have only one"
-            )
+            reason = f"it is listed as both '{other}' and '{label}': several labels, and an item can have only one"
         elif item in first:
             reason = "an earlier row has the same id"
         elif split and split not in SPLIT_NAMES:
@@ -126,7 +124,7 @@ def check_content(collection: Collection) -> tuple[Collection, list[Problem]]:
 
 def conflicting_copies(collection: Collection) -> list[Problem]:
     """Identical image files under different labels."""
-    labels = defaultdict(set)
+    labels: dict[str, set[str]] = defaultdict(set)
     problems = []
     for position, (digest, label) in enumerate(zip(collection[DIGEST], collection["label"], strict=True)):
         if digest and label:

@@ -123,9 +123,7 @@ def find_leaks(collection: Collection) -> list[Problem]:
         if split in SPLITS:
             last[name] = max(split, last.get(name, split), key=SPLITS.index)
     return [
-        collection.problem(
-            "leak", position, f"it is in {split}, and its group or image is also in {last[name]}"
-        )
+        collection.problem("leak", position, f"it is in {split}, and its group or image is also in {last[name]}")
         for position, (name, split) in enumerate(zip(names, splits, strict=True))
         if split in SPLITS and split != last[name]
     ]

@@ -34,9 +34,7 @@ def read_text(path: Path) -> str:
         raise DuoscopeError(f"{path} is not UTF-8 text (line {line}). Save it as UTF-8.") from None
 
 
-def read_table(
-    path: Path, names: Mapping[str, Collection[str]], chosen: Mapping[str, str] | None = None
-) -> Table:
+def read_table(path: Path, names: Mapping[str, Collection[str]], chosen: Mapping[str, str] | None = None) -> Table:
     """Read a CSV, TSV or Parquet file.
 
     Args:
@@ -101,9 +99,7 @@ def _read_delimited(path: Path, known: set[str]) -> tuple[list[str], dict[int, l
     if not found:
         raise DuoscopeError(f"{path} has no header row with a known column, such as {min(known, key=len)}.")
 
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
     rows: dict[int, list[str]] = {}
     number = above
     try:

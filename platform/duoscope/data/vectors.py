@@ -34,9 +34,7 @@ class Vectors:
         if not present.all():
             rows = np.flatnonzero(present)
             ones = np.ones(len(rows), vectors.dtype)
-            vectors = (
-                sparse.csr_array((ones, (rows, np.arange(len(rows)))), (self.count, len(rows))) @ vectors
-            )
+            vectors = sparse.csr_array((ones, (rows, np.arange(len(rows)))), (self.count, len(rows))) @ vectors
         self.matrices[name], self.present[name] = vectors, present
 
     def take(self, rows: np.ndarray) -> Self:

@@ -36,9 +36,7 @@ def score_predictions(
 
     def tally(values: np.ndarray, mask: np.ndarray | bool = True) -> np.ndarray:
         ones = np.ones(len(values)) * mask
-        return weights @ sparse.csr_array(
-            (ones, (np.arange(len(values)), values)), (len(values), len(names) + 1)
-        )
+        return weights @ sparse.csr_array((ones, (np.arange(len(values)), values)), (len(values), len(names) + 1))
 
     actual, called, hits = (
         part[:, :-1] for part in (tally(targets), tally(answers), tally(targets, answers == targets))
@@ -50,9 +48,7 @@ def score_predictions(
             "recall": hits / actual,
             "f1": np.where(actual > 0, 2 * hits / (actual + called), np.nan),
             "specificity": 1 - (called - hits) / (total - actual),
-            "auroc": np.stack(
-                [_auroc(probabilities[:, c], targets == c, weights) for c in range(len(names))], 1
-            ),
+            "auroc": np.stack([_auroc(probabilities[:, c], targets == c, weights) for c in range(len(names))], 1),
         }
     overall = {"accuracy": hits.sum(axis=1) / total[:, 0]}
     for name in ("precision", "recall", "f1"):
@@ -67,8 +63,7 @@ def score_predictions(
         "forced_accuracy": float((forced == targets).mean()),
         **_calibration(probabilities.max(axis=1), forced == targets),
         "per_class": {
-            name: _estimates({key: values[:, c] for key, values in per_class.items()})
-            | {"rows": int(actual[0, c])}
+            name: _estimates({key: values[:, c] for key, values in per_class.items()}) | {"rows": int(actual[0, c])}
             for c, name in enumerate(names)
         },
         "confusion": confusion.tolist(),
@@ -91,9 +86,7 @@ def _auroc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> np.
     order = np.argsort(scores[~positive])
     negatives = scores[~positive][order]
     below = np.pad(weights[:, ~positive][:, order].cumsum(axis=1), [(0, 0), (1, 0)])
-    beaten = (
-        sum(below[:, np.searchsorted(negatives, scores[positive], side)] for side in ("left", "right")) / 2
-    )
+    beaten = sum(below[:, np.searchsorted(negatives, scores[positive], side)] for side in ("left", "right")) / 2
     return (weights[:, positive] * beaten).sum(axis=1) / (weights[:, positive].sum(axis=1) * below[:, -1])
 
 
@@ -119,7 +112,4 @@ def _break_down(rows: Collection, column: str, right: np.ndarray) -> dict[str, A
         raise DuoscopeError(f"{rows.source} has no column '{column}'. {suggest(column, columns)}")
     values, positions = np.unique([value or "(empty)" for value in rows[column]], return_inverse=True)
     counts, hits = np.bincount(positions), np.bincount(positions, right)
-    return {
-        str(v): {"rows": int(n), "accuracy": h / n}
-        for v, n, h in zip(values, counts, hits.tolist(), strict=True)
-    }
+    return {str(v): {"rows": int(n), "accuracy": h / n} for v, n, h in zip(values, counts, hits.tolist(), strict=True)}

@@ -26,9 +26,7 @@ def compare_classifiers(ensemble: Ensemble, vectors: Vectors, targets: np.ndarra
 
     combiners = {}
     if ensemble.members("mlr", "both"):
-        combiners["visual"] = compare(
-            np.where(np.isin(cases, ["both", "image"]), "image", ""), "mlr", "product"
-        )
+        combiners["visual"] = compare(np.where(np.isin(cases, ["both", "image"]), "image", ""), "mlr", "product")
     combiners["individual"] = compare(cases, "mlr", "product")
     if "blocks" in ensemble.systems:
         combiners["blocks"] = compare(cases, "blocks")

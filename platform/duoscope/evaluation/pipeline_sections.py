@@ -45,7 +45,7 @@ def add_classifiers(report: Report, ensemble: Ensemble, metrics: dict[str, Any] 
     sections = [
         Section(
             "Table 2. MLR weights",
-            "How much each feature counts towards each class, fitted on out-of-fold probabilities of the training rows.",
+            "How much each feature counts towards each class, fitted on the training rows, out of fold.",
             weights,
         )
     ]
@@ -55,9 +55,7 @@ def add_classifiers(report: Report, ensemble: Ensemble, metrics: dict[str, Any] 
             [_COMBINERS[name], number(m["equal"]), number(m["mlr"]), number(m.get("product"))]
             for name, m in metrics["combiners"].items()
         ]
-        forced = (
-            "Accuracy of the most probable class, on the held-out rows that have what the classifier reads."
-        )
+        forced = "Accuracy of the most probable class, on the held-out rows that have what the classifier reads."
         sections = [
             Section("Table 1. Each feature's SVM", forced, [Table(["Feature", "Accuracy"], svms)]),
             *sections,
@@ -91,9 +89,7 @@ def add_retrieval(report: Report, metrics: dict[str, Any]) -> None:
             " class in other groups count as relevant. Give --topics and --qrels to measure real queries."
         )
     report.headlines.append((f"MAP ({metrics['fusion']})", estimate(metrics, "map")))
-    report.sections.append(
-        Section("Table 4. Retrieval", text, [table(_MEASURES, False), table(_PRECISIONS, True)])
-    )
+    report.sections.append(Section("Table 4. Retrieval", text, [table(_MEASURES, False), table(_PRECISIONS, True)]))
 
 
 def surfaces_section(surfaces: dict[str, Surface], folds: int) -> Section:
@@ -102,9 +98,7 @@ def surfaces_section(surfaces: dict[str, Surface], folds: int) -> Section:
         gammas, costs = (sorted(set(values)) for values in zip(*surface, strict=True))
         best = best_setting(surface)
 
-        def cell(
-            setting: tuple[float, float], surface: Surface = surface, best: tuple[float, float] = best
-        ) -> Cell:
+        def cell(setting: tuple[float, float], surface: Surface = surface, best: tuple[float, float] = best) -> Cell:
             if setting not in surface:
                 return Cell("")
             heat = max(0, 1 - (surface[best] - surface[setting]) / 0.05)

@@ -22,8 +22,8 @@ class Cell:
 @dataclass
 class Table:
     header: Sequence[str]
-    #: The first cell of a row names it.
-    rows: Sequence[Sequence[Cell | str]]
+    #: Each is a `Cell` or text. The first of a row names it.
+    rows: Sequence[Sequence[object]]
     caption: str = ""
 
 

@@ -52,9 +52,7 @@ def read_judged_topics(topics_file: Path, qrels: Path, items: Collection) -> tup
         raise DuoscopeError(f"{qrels} judges none of the topics in {topics_file}. Their ids must match.")
     judgments = {trec_name(topic.id): judgments[trec_name(topic.id)] for topic in topics}
     if set(map(trec_name, items["id"])).isdisjoint(item for grades in judgments.values() for item in grades):
-        raise DuoscopeError(
-            f"{qrels} judges no item of {items.source}. Its third column must hold their ids."
-        )
+        raise DuoscopeError(f"{qrels} judges no item of {items.source}. Its third column must hold their ids.")
     for topic in topics:
         for image in topic.images:
             try:
@@ -70,7 +68,7 @@ def ask_topics(pipeline: Pipeline, topics: Iterable[Topic]) -> Iterator[Asked]:
 
 
 def class_topics(pipeline: Pipeline, rows: Collection, vectors: Vectors) -> tuple[list[Asked], Judgments]:
-    """Where there are no topics: held-out items as queries, to which other groups' items of their class are relevant."""
+    """For want of topics: held-out items as queries, to which other groups' items of their class are relevant."""
     items = pipeline.index.items
     indexed, wanted = items.targets(pipeline.classes), rows.targets(pipeline.classes)
     names = np.array([trec_name(item) for item in items["id"]])
@@ -79,32 +77,24 @@ def class_topics(pipeline: Pipeline, rows: Collection, vectors: Vectors) -> tupl
     searchable = np.logical_or.reduce([vectors.has(name) for name in pipeline.index.parts])
     asked: list[Asked] = []
     judgments = {}
-    for row in sorted(np.flatnonzero((wanted >= 0) & searchable), key=lambda row: own[row][-1])[
-        :_MOST_CLASS_TOPICS
-    ]:
+    for row in sorted(np.flatnonzero((wanted >= 0) & searchable), key=lambda row: own[row][-1])[:_MOST_CLASS_TOPICS]:
         # An unlabelled item can be neither right nor wrong, so it takes no place in the ranking.
         excluded = (groups == own[row][0]) | (copies == own[row][-1]) | ~items.has("label")
         relevant = (indexed == wanted[row])[~excluded]
         if relevant.any():
-            asked.append((str(row), Query(pipeline, texts[row], vectors.row(row)), excluded))
-            judgments[str(row)] = dict(
-                zip(names[~excluded].tolist(), relevant.astype(int).tolist(), strict=True)
-            )
+            asked.append((str(row), Query(pipeline, texts[row], vectors.row(int(row))), excluded))
+            judgments[str(row)] = dict(zip(names[~excluded].tolist(), relevant.astype(int).tolist(), strict=True))
     return asked, judgments
 
 
-def compare_systems(
-    pipeline: Pipeline, asked: Iterable[Asked], judgments: Judgments, fusion: str
-) -> dict[str, Any]:
+def compare_systems(pipeline: Pipeline, asked: Iterable[Asked], judgments: Judgments, fusion: str) -> dict[str, Any]:
     """Every system's measures, with those of `fusion` at the top level."""
     names = np.array([trec_name(item) for item in pipeline.index.items["id"]])
     systems = pipeline.ensemble.systems if pipeline.ensemble else ["mlr"]
     runs: dict[str, Run] = {}
     for topic, query, excluded in asked:
         for key, rival in RIVALS.items():
-            if rival.system in systems and (
-                weights := query.weights(rival.fusion, set(rival.parts), rival.system)
-            ):
+            if rival.system in systems and (weights := query.weights(rival.fusion, set(rival.parts), rival.system)):
                 ranking = query.rank(weights, DEPTH, excluded)
                 hits = zip(names[ranking.rows].tolist(), ranking.scores.tolist(), strict=True)
                 runs.setdefault(key, {})[topic] = dict(hits)

@@ -24,9 +24,7 @@ def add_classification(report: Report, metrics: dict[str, Any], rows: str) -> No
         ("Coverage", number(metrics["coverage"], detail="share not unfamiliar")),
     ]
     classes = metrics["per_class"]
-    per_class = [
-        [name, f"{m['rows']:,}", *(estimate(m, key) for key in _PER_CLASS)] for name, m in classes.items()
-    ]
+    per_class = [[name, f"{m['rows']:,}", *(estimate(m, key) for key in _PER_CLASS)] for name, m in classes.items()]
     confusion = [
         [name, *(Cell(str(count or ""), heat=(count / max(sum(counts), 1)) ** 0.5) for count in counts)]
         for name, counts in zip(classes, metrics["confusion"], strict=True)
@@ -59,20 +57,13 @@ def add_classification(report: Report, metrics: dict[str, Any], rows: str) -> No
         ),
     ]
     for column, values in metrics["by"].items():
-        cells = [
-            [value, f"{m['rows']:,}", number(m["accuracy"], bar=m["accuracy"])] for value, m in values.items()
-        ]
-        report.sections.append(
-            Section(f"Accuracy by {column}", tables=[Table([column, "Rows", "Accuracy"], cells)])
-        )
+        cells = [[value, f"{m['rows']:,}", number(m["accuracy"], bar=m["accuracy"])] for value, m in values.items()]
+        report.sections.append(Section(f"Accuracy by {column}", tables=[Table([column, "Rows", "Accuracy"], cells)]))
 
 
 def data_section(collection: Collection) -> Section:
     counts = {split: collection.where(collection.in_split(split)).label_counts for split in SPLITS}
-    rows = [
-        [label, *(f"{counts[split].get(label, 0):,}" for split in SPLITS)]
-        for label in collection.label_counts
-    ]
+    rows = [[label, *(f"{counts[split].get(label, 0):,}" for split in SPLITS)] for label in collection.label_counts]
     text = f"{len(collection):,} items, of which {collection.has('label').sum():,} have a label."
     tables = [Table(["Class", *SPLITS], rows)] if rows else []
     return Section("Data", f"{text} Fingerprint {collection.fingerprint()}.", tables)

@@ -34,9 +34,7 @@ class Judge:
             return [found.get(topic, {"gm_map": np.log(_GMAP_FLOOR)}) for topic in self.topics]
 
         found = evaluate(run)
-        values = {
-            ours: np.array([topic.get(theirs, 0.0) for topic in found]) for ours, theirs in MEASURES.items()
-        }
+        values = {ours: np.array([topic.get(theirs, 0.0) for topic in found]) for ours, theirs in MEASURES.items()}
         judged = {
             topic: {item: score for item, score in run.get(topic, {}).items() if grades.get(item, -1) >= 0}
             for topic, grades in self._judgments.items()

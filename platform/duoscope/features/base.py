@@ -44,9 +44,7 @@ class Feature(ABC):
     signature_rank: ClassVar[int] = 0
     uses_gpu: ClassVar[bool] = False
 
-    def __init__(
-        self, name: str, settings: dict[str, Any] | None = None, state: Arrays | None = None
-    ) -> None:
+    def __init__(self, name: str, settings: dict[str, Any] | None = None, state: Arrays | None = None) -> None:
         self.name, self.settings, self.state = name, settings or {}, state or {}
 
     @classmethod
@@ -80,9 +78,7 @@ class Feature(ABC):
 
     def extraction_key(self) -> str:
         """Covers all that shapes `extract` besides the decoded image."""
-        return fingerprint(
-            self.name, self.version, self.settings, *(self.state[key] for key in sorted(self.state))
-        )
+        return fingerprint(self.name, self.version, self.settings, *(self.state[key] for key in sorted(self.state)))
 
     def encoding_key(self) -> str | None:
         """Covers all that shapes `encode`, for a feature where that step too is worth caching."""

@@ -53,23 +53,17 @@ def pool_cells(image: Image.Image) -> Cells:
         cedd = np.arange(2 * blocks + 1) * side // max(2 * blocks, 1)
         width = max(4, side // 40 // 2 * 2)
         fcth = np.arange(4 * (-(-side // width) - 1) + 1) * width // 4
-        return [cld, ehd, cedd, fcth[::4].copy(), fcth]
+        return [cld, ehd, cedd[::2].copy(), cedd, fcth[::4].copy(), fcth]
 
-    planes = [(_Y, 3), (_Y, 1), (_RED, 3), (_RED, 3), (_GREY, 1)]
+    planes = [(_Y, 3), (_Y, 1), (_RED, 3), (_RED, 3), (_RED, 3), (_GREY, 1)]
     rows, columns = tuple(edges(image.height)), tuple(edges(image.width))
-    sums = tuple(
+    means = tuple(
         np.zeros((count, len(row) - 1, len(column) - 1))
         for (_, count), row, column in zip(planes, rows, columns, strict=True)
     )
     pixels = np.asarray(image).reshape(image.height, -1)
-    _sum_cells(pixels, np.array([first for first, _ in planes]), rows, columns, sums)
-
-    def means(total: np.ndarray, row: np.ndarray, column: np.ndarray) -> np.ndarray:
-        return total / np.maximum((row[1:] - row[:-1])[:, None] * (column[1:] - column[:-1]), 1)
-
-    cld, ehd, quadrants, *fcth = map(means, sums, rows, columns)
-    blocks = means(sum(corners(sums[2])), rows[2][::2], columns[2][::2])  # type: ignore[arg-type]
-    return Cells(image.size, cld, ehd, blocks, quadrants, *fcth)
+    _average_cells(pixels, np.array([first for first, _ in planes]), rows, columns, means)
+    return Cells(image.size, *means)
 
 
 def corners(grid: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -90,32 +84,34 @@ def nearest_centre(values: np.ndarray, centres: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
-def _sum_cells(pixels: Any, first_planes: Any, rows: Any, columns: Any, sums: Any) -> None:
+def _average_cells(pixels: Any, first_planes: Any, rows: Any, columns: Any, means: Any) -> None:
     """Add each row of pixels to running column sums, and fold those into cells where a grid's band ends."""
     height, width = pixels.shape[0], pixels.shape[1] // 3
-    line = np.empty((7, width), np.int32)
-    running = np.zeros((len(sums), 3, width), np.int32)
-    bands = np.zeros(len(sums), np.int64)
+    line, prefix = np.empty((7, width), np.int32), np.zeros(width + 1, np.int64)
+    running = np.zeros((len(means), 3, width), np.int32)
+    bands = np.zeros(len(means), np.int64)
     for y in range(height):
         _convert(pixels[y], line[0], line[1], line[2], line[3], line[4], line[5], line[6])
-        for grid in range(len(sums)):
-            total, row, column = sums[grid], rows[grid], columns[grid]
+        for grid in range(len(means)):
+            mean, row, column = means[grid], rows[grid], columns[grid]
             while bands[grid] < len(row) - 1 and row[bands[grid] + 1] <= y:
                 bands[grid] += 1
             band = bands[grid]
             if band == len(row) - 1:
                 continue
-            for plane in range(len(total)):
-                source, target = line[first_planes[grid] + plane], running[grid, plane]
+            for plane in range(len(mean)):
+                source, sums = line[first_planes[grid] + plane], running[grid, plane]
                 for x in range(width):
-                    target[x] += source[x]
+                    sums[x] += source[x]
                 if y + 1 == row[band + 1]:
+                    total = 0
+                    for x in range(width):
+                        total += sums[x]
+                        prefix[x + 1], sums[x] = total, 0
                     for cell in range(len(column) - 1):
-                        subtotal = 0
-                        for x in range(np.uint64(column[cell]), np.uint64(column[cell + 1])):
-                            subtotal += target[x]
-                        total[plane, band, cell] = subtotal
-                    target[:] = 0
+                        left, right = column[cell], column[cell + 1]
+                        area = max((right - left) * (y + 1 - row[band]), 1)
+                        mean[plane, band, cell] = (prefix[right] - prefix[left]) / area
 
 
 @njit(cache=True, nogil=True)

@@ -103,12 +103,8 @@ def _learn_labelled(folder: Path, words: int, seed: int) -> Arrays:
 
     patches = load_collection(DataSettings(path=folder))
     if len(patches.label_counts) < 2 or not (patches.has("label") & patches.has("image")).all():
-        raise DuoscopeError(
-            f"concept.patches: {folder} must hold a folder of patches for each of its concepts."
-        )
-    described = np.concatenate(
-        [describe_patches(Preprocessing().decode(path), 1) for path in patches["image"]]
-    )
+        raise DuoscopeError(f"concept.patches: {folder} must hold a folder of patches for each of its concepts.")
+    described = np.concatenate([describe_patches(Preprocessing().decode(path), 1) for path in patches["image"]])
     return _learn_codebook(described, patches.targets(list(patches.label_counts)), words, seed)
 
 
@@ -129,7 +125,7 @@ def _describe(luma: Any, cb: Any, cr: Any) -> Any:
     patterns = np.empty(10)
     for patch in range(grid * grid):
         top, left = patch // grid * PATCH, patch % grid * PATCH
-        total = squares = blue = red = colour = across = down = rising = falling = laplacian = 0
+        total = squares = blue = red = colour = across = down = rising = falling = laplacian = np.int64(0)
         patterns[:] = 0
         for y in range(top, top + PATCH):
             above, row, below = luma[y, left:], luma[y + 1, left:], luma[y + 2, left:]
@@ -155,8 +151,8 @@ def _describe(luma: Any, cb: Any, cr: Any) -> Any:
         out[0], out[1], out[2] = total // area, blue // area, red // area
         spread = np.sqrt(max(squares / area - (total / area) ** 2, 0.0)) * area
         # Roots keep the few strong edges from swamping faint textures.
-        for place, amount in enumerate((int(spread), colour, across, down, rising, falling, laplacian)):
-            out[3 + place] = min(int(16 * np.sqrt(amount / area)), 255)
+        for place, amount in enumerate((np.int64(spread), colour, across, down, rising, falling, laplacian)):
+            out[3 + place] = min(int(16 * np.sqrt(float(amount) / area)), 255)
         for place in range(10):
             out[10 + place] = int(255 * np.sqrt(patterns[place] / area))
     return described

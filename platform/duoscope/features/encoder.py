@@ -47,16 +47,12 @@ class Encoder(Feature):
             "precision": job.encoder.precision,
             "blocks": [2 * mean.shape[1] for mean, _ in stages] + [embedding.shape[1]],
         }
-        return cls(
-            name, settings, {f"network.{key}": value.numpy() for key, value in network.state_dict().items()}
-        )
+        return cls(name, settings, {f"network.{key}": value.numpy() for key, value in network.state_dict().items()})
 
     @property
     def _weights(self) -> dict[str, np.ndarray]:
         return {
-            key.removeprefix("network."): self.state[key]
-            for key in sorted(self.state)
-            if key.startswith("network.")
+            key.removeprefix("network."): self.state[key] for key in sorted(self.state) if key.startswith("network.")
         }
 
     @cached_property
@@ -78,7 +74,7 @@ class Encoder(Feature):
 
         # The whole image, stretched: a crop would cut off the axes and labels of a figure.
         size = (self.settings["side"],) * 2
-        pixels = np.stack([picture.image.resize(size, Image.Resampling.BILINEAR) for picture in inputs])
+        pixels = np.stack([np.asarray(picture.image.resize(size, Image.Resampling.BILINEAR)) for picture in inputs])
         device = next(self._probe.network.parameters()).device
         mean, std = (255 * torch.tensor(self.settings[key], device=device) for key in ("mean", "std"))
         rows = []
@@ -87,9 +83,7 @@ class Encoder(Feature):
             torch.autocast(device.type, torch.bfloat16, self.settings["precision"] == "bfloat16"),
         ):
             # On a CPU, a few images at a time keep the activations in its cache.
-            for batch in (
-                torch.from_numpy(pixels).to(device).split(4 if device.type == "cpu" else len(pixels))
-            ):
+            for batch in torch.from_numpy(pixels).to(device).split(4 if device.type == "cpu" else len(pixels)):
                 embedding, stages = self._probe(((batch - mean) / std).permute(0, 3, 1, 2))
                 rows.append(torch.cat([*(part for stage in stages for part in stage), embedding], dim=1))
         return torch.cat(rows).cpu().numpy()
@@ -101,9 +95,7 @@ class Encoder(Feature):
             return self
         blocks = np.split(extracted.var(axis=0), np.cumsum(self.settings["blocks"])[:-1])
         # The floor keeps a channel that hardly varies from being blown up.
-        scale = np.concatenate(
-            [1 / np.sqrt(len(block) * (block + 0.05 * block.mean() + 1e-12)) for block in blocks]
-        )
+        scale = np.concatenate([1 / np.sqrt(len(block) * (block + 0.05 * block.mean() + 1e-12)) for block in blocks])
         state = {"centre": extracted.mean(axis=0), "scale": scale.astype(np.float32)}
         if len(extracted) >= _FEWEST_ROWS_TO_PROJECT:
             scaled = (extracted - state["centre"]) * state["scale"]

@@ -53,9 +53,7 @@ def _decode(path: str, digest: str, preprocessing: Preprocessing) -> Picture:
 class Extraction:
     """A collection's view of the cache. Run the `missing` chunks anywhere, `store` each, then read."""
 
-    def __init__(
-        self, collection: Collection, features: Iterable[Feature], preprocessing: Preprocessing
-    ) -> None:
+    def __init__(self, collection: Collection, features: Iterable[Feature], preprocessing: Preprocessing) -> None:
         self.collection, self.preprocessing = collection, preprocessing
         self.features = {feature.name: feature for feature in features if feature.part == "image"}
         self._digests = np.array(collection[DIGEST], dtype=object)
@@ -69,9 +67,7 @@ class Extraction:
     def missing(self, workers: int = 1) -> list[Chunk]:
         lacking = defaultdict(list)
         for digest, path in dict(zip(self._digests, self.collection["image"], strict=True)).items():
-            if digest and (
-                names := tuple(name for name, cache in self.caches.items() if digest not in cache)
-            ):
+            if digest and (names := tuple(name for name, cache in self.caches.items() if digest not in cache)):
                 lacking[names].append((path, digest))
         # Small enough to keep every worker busy to the end and lose little to a kill; no smaller.
         size = BATCH * min(max(sum(map(len, lacking.values())) // (BATCH * 16 * workers), 1), 32)

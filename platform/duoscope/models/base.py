@@ -63,9 +63,7 @@ class Model(ABC):
     def describe(self) -> dict[str, Any]:
         return {"model": self.name, "kind": self.kind, "classes": self.classes}
 
-    def classify(
-        self, *inputs: ImageSource | Sequence[ImageSource], text: str | None = None
-    ) -> list[Classification]:
+    def classify(self, *inputs: ImageSource | Sequence[ImageSource], text: str | None = None) -> list[Classification]:
         """Label image files, folders, manifests, bytes or Pillow images.
 
         Args:
@@ -118,9 +116,7 @@ def gather_items(inputs: Iterable[ImageSource | Sequence[ImageSource]], text: st
             items.append((str(source), source, ""))
     if text and text.strip():
         if len(items) > 1:
-            raise DuoscopeError(
-                "A text is the caption of one image. For several, use a manifest with captions."
-            )
+            raise DuoscopeError("A text is the caption of one image. For several, use a manifest with captions.")
         return [(*items[0][:2], text) if items else ("text", None, text)]
     if not items:
         raise DuoscopeError("There is nothing to classify. Give an image, a text, or both.")

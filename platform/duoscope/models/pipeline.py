@@ -65,9 +65,7 @@ class Pipeline(Model):
 
     def encode(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Vectors:
         given: dict[Part, bool] = {"image": any(pictures), "text": any(texts)}
-        return encode_inputs(
-            self.features([part for part in given if given[part]]), pictures, texts, self.judge
-        )
+        return encode_inputs(self.features([part for part in given if given[part]]), pictures, texts, self.judge)
 
     def predict(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Predictions:
         return self.predict_vectors(self.encode(pictures, texts))
@@ -77,9 +75,7 @@ class Pipeline(Model):
             return Predictions(np.zeros((vectors.count, 0)), np.ones(vectors.count, bool))
         cases = self.ensemble.cases(vectors)
         unfamiliar = (cases == "") | (np.isin(cases, ["both", "image"]) & (vectors.novelty > self.threshold))
-        return Predictions(
-            self.ensemble.combine(self.ensemble.votes(vectors), cases, self.ensemble.chosen), unfamiliar
-        )
+        return Predictions(self.ensemble.combine(self.ensemble.votes(vectors), cases, self.ensemble.chosen), unfamiliar)
 
     def query(self, text: str | None, images: ImageSource | Iterable[ImageSource] | None) -> Query:
         pictures = [self.picture(image, f"image {n}") for n, image in enumerate(listed(images), 1)]

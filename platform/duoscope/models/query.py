@@ -47,7 +47,7 @@ class Query:
         """One row: the mean over the example images, or over the familiar ones if there are any."""
         found = self.pipeline.predict_vectors(self._with(parts))
         rows = ~found.unfamiliar if not found.unfamiliar.all() else found.unfamiliar
-        return Predictions(found.probabilities[rows].mean(axis=0)[None], found.unfamiliar.all()[None])
+        return Predictions(found.probabilities[rows].mean(axis=0)[None], np.array([found.unfamiliar.all()]))
 
     def weights(self, fusion: str, parts: set[Part], system: System = "mlr") -> dict[str, float]:
         """Alpha of Eq. 6 for the query's `parts`, summing to 1."""
@@ -60,9 +60,7 @@ class Query:
             case: Case = cases[0]
             members, table = ensemble.members(system, case), ensemble.combiners[system, case].weights
             prediction = (
-                self.prediction
-                if len(vectors.matrices) == len(self.vectors.matrices)
-                else self._predict(parts)
+                self.prediction if len(vectors.matrices) == len(self.vectors.matrices) else self._predict(parts)
             )
             probabilities = prediction.probabilities[0]
             if system == "blocks":
@@ -81,7 +79,10 @@ class Query:
                 allowed |= self.index.column(name).present if part == "image" else similarities[name] > 0
         if VISUAL in weights:
             visual = [name for name, part in self.parts.items() if part == "image"]
-            total, present = sum(similarities[name] for name in visual), self.index.column(visual[0]).present
+            total, present = (
+                np.sum([similarities[name] for name in visual], axis=0),
+                self.index.column(visual[0]).present,
+            )
             similarities[VISUAL] = rescale(total, present)
         return rank(similarities, weights, k, allowed if excluded is None else allowed & ~excluded)
 
@@ -89,17 +90,13 @@ class Query:
         weights = self.weights(fusion, {"image", "text"})
         ranking, classes = self.rank(weights, k), self.pipeline.classes
         hits: list[Hit] = []
-        for position, (row, score) in enumerate(
-            zip(ranking.rows.tolist(), ranking.scores.tolist(), strict=True)
-        ):
+        for position, (row, score) in enumerate(zip(ranking.rows.tolist(), ranking.scores.tolist(), strict=True)):
             record, probabilities = self.index.record(row), self.index.probabilities[row]
             hits.append(
                 {
                     "id": record["id"],
                     "score": score,
-                    "contributions": {
-                        name: float(shares[position]) for name, shares in ranking.contributions.items()
-                    },
+                    "contributions": {name: float(shares[position]) for name, shares in ranking.contributions.items()},
                     "title": record["title"],
                     "caption": record["caption"],
                     "label": record["label"],

@@ -14,9 +14,7 @@ from duoscope.progress import notice
 def check_architecture(name: str) -> None:
     # timm also takes `hf-hub:` and `local-dir:` names, which would make a stored model fetch when it loads.
     if ":" in name or not timm.is_model(name):
-        raise DuoscopeError(
-            f"timm has no network '{name}'. {suggest(name.split('.')[0], timm.list_models())}"
-        )
+        raise DuoscopeError(f"timm has no network '{name}'. {suggest(name.split('.')[0], timm.list_models())}")
 
 
 def create_untrained(name: str, **arguments: Any) -> nn.Module:
@@ -32,9 +30,7 @@ def input_side(network: Any, wanted: int | None) -> int:
         and wanted != usual
         and (config.get("fixed_input_size") or wanted < config.get("min_input_size", [0])[-1])
     ):
-        raise DuoscopeError(
-            f"{config['architecture']} cannot take {wanted}-pixel images. Leave the size at {usual}."
-        )
+        raise DuoscopeError(f"{config['architecture']} cannot take {wanted}-pixel images. Leave the size at {usual}.")
     return wanted or usual
 
 
@@ -53,9 +49,7 @@ def load_pretrained(name: str, folder: Path | None, **arguments: Any) -> nn.Modu
         places = [folder / f"{stem}{end}" for end in (".safetensors", "/model.safetensors") for stem in stems]
         file = next((str(place) for place in places if place.is_file()), None)
         if file is None:
-            raise DuoscopeError(
-                f"{places[0]} is missing. Save model.safetensors of {repository} under that name."
-            )
+            raise DuoscopeError(f"{places[0]} is missing. Save model.safetensors of {repository} under that name.")
     else:
         cached = try_to_load_from_cache(repository, "model.safetensors")
         file = cached if isinstance(cached, str) else None

@@ -19,9 +19,7 @@ class StageProbe:
             stage = stages[int(position)]
             if stage["module"] in dict(network.named_modules()):
                 module = network.get_submodule(stage["module"])
-                module.register_forward_hook(
-                    lambda _, __, output, stage=stage: self._record(output, stage["num_chs"])
-                )
+                module.register_forward_hook(lambda _, __, output, stage=stage: self._record(output, stage["num_chs"]))
 
     def _record(self, output: Any, channels: int) -> None:
         if (seen := getattr(self._seen, "stages", None)) is not None:

@@ -92,11 +92,7 @@ class ModelReader:
         self.folder = folder
         try:
             values = json.loads((folder / MANIFEST).read_bytes())
-            if (
-                isinstance(values, dict)
-                and isinstance(values.get("format"), int)
-                and values["format"] > FORMAT
-            ):
+            if isinstance(values, dict) and isinstance(values.get("format"), int) and values["format"] > FORMAT:
                 raise DuoscopeError(
                     f"{folder} is in stored format {values['format']}, and this Duoscope reads up to {FORMAT}. "
                     "Upgrade Duoscope."

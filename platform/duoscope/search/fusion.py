@@ -24,11 +24,7 @@ def rescale(scores: np.ndarray, present: np.ndarray, zero: float | None = None) 
     known = scores[present]
     floors = (np.quantile(known, 0.75), known.min()) if zero is None else (zero,)
     floor = next((floor for floor in floors if floor < known.max()), None)
-    return (
-        np.zeros_like(scores)
-        if floor is None
-        else np.where(present, (scores - floor) / (known.max() - floor), 0)
-    )
+    return np.zeros_like(scores) if floor is None else np.where(present, (scores - floor) / (known.max() - floor), 0)
 
 
 @dataclass
@@ -48,15 +44,11 @@ def normalised(weights: Mapping[str, float]) -> dict[str, float]:
     return {name: float(weight / total) if total else 1 / len(weights) for name, weight in weights.items()}
 
 
-def rank(
-    similarities: Mapping[str, np.ndarray], weights: Mapping[str, float], k: int, allowed: np.ndarray
-) -> Ranking:
+def rank(similarities: Mapping[str, np.ndarray], weights: Mapping[str, float], k: int, allowed: np.ndarray) -> Ranking:
     """The best `k` of the `allowed` (n,) items. Of equal scores, the earlier item comes first."""
     scores = np.sum([weight * similarities[name] for name, weight in weights.items()], axis=0)
     rows = np.flatnonzero(allowed)
     if len(rows) > k:
         rows = rows[scores[rows] >= np.partition(scores[rows], -k)[-k]]
     rows = rows[np.argsort(-scores[rows], kind="stable")[:k]]
-    return Ranking(
-        rows, {name: weight * similarities[name][rows].astype(float) for name, weight in weights.items()}
-    )
+    return Ranking(rows, {name: weight * similarities[name][rows].astype(float) for name, weight in weights.items()})

@@ -78,11 +78,7 @@ class Index:
     def record(self, row: int) -> dict[str, Any]:
         """An item's own columns, without where its file was."""
         table = self.items.table
-        return {
-            name: table[name][row].as_py()
-            for name in table.column_names
-            if name != "image" and name[0] != "_"
-        }
+        return {name: table[name][row].as_py() for name in table.column_names if name != "image" and name[0] != "_"}
 
     def thumbnail(self, row: int) -> bytes | None:
         return self._thumbnails()[row].as_py()
@@ -90,9 +86,7 @@ class Index:
     def save(self, writer: ModelWriter, places: Callable[[Feature], str]) -> None:
         """`places` stores a feature, once however often it is asked, and says where."""
         columns = [self.column(name) for name in self.parts]
-        layout = [
-            {"name": c.feature.name, "part": c.feature.part, "feature": places(c.feature)} for c in columns
-        ]
+        layout = [{"name": c.feature.name, "part": c.feature.part, "feature": places(c.feature)} for c in columns]
         writer.json("index/layout", layout)
         writer.table("index/items", self.items.table)
         writer.table("index/thumbnails", pa.table({"jpeg": self._thumbnails()}))

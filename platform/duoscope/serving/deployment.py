@@ -41,9 +41,7 @@ def deploy(folder: Path, name: str, port: int, replicas: int, threshold: float |
         raise DuoscopeError(f"{replicas} replicas need as many CPUs, and the cluster has {cpus}.")
     # Access logs would hold item ids.
     logging: Any = {"enable_access_log": False}
-    serve.start(
-        proxy_location="HeadOnly", http_options={"host": "127.0.0.1", "port": port}, logging_config=logging
-    )
+    serve.start(proxy_location="HeadOnly", http_options={"host": "127.0.0.1", "port": port}, logging_config=logging)
     deployment = serve.deployment(
         Replica,
         name="duoscope",

@@ -21,9 +21,7 @@ class LocalOnly:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and not _is_local(Headers(scope=scope)):
-            await error_response(403, "This server answers requests from its own machine only.")(
-                scope, receive, send
-            )
+            await error_response(403, "This server answers requests from its own machine only.")(scope, receive, send)
         else:
             await self.app(scope, receive, send)
 
@@ -31,9 +29,6 @@ class LocalOnly:
 def _is_local(headers: Headers) -> bool:
     host = headers.get("host", "")
     try:
-        return (
-            urlsplit(f"//{host}").hostname in _LOCAL
-            and headers.get("origin", f"http://{host}") == f"http://{host}"
-        )
+        return urlsplit(f"//{host}").hostname in _LOCAL and headers.get("origin", f"http://{host}") == f"http://{host}"
     except ValueError:
         return False

@@ -17,9 +17,7 @@ def serve(reference: str, port: int, replicas: int, threshold: float | None) -> 
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
-        raise DuoscopeError(
-            f"Port {port} cannot be used: {error.strerror}. Choose another with --port."
-        ) from None
+        raise DuoscopeError(f"Port {port} cannot be used: {error.strerror}. Choose another with --port.") from None
 
     with runtime():
         from duoscope.serving.deployment import deploy, withdraw

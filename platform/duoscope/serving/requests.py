@@ -63,8 +63,7 @@ async def read_fields(request: Request, shape: type[Fields]) -> tuple[Fields, li
             fields: dict[str, Any] = {key: value for key, value in form.items() if value != ""}
             texts = [value for value in form.getlist("image") if isinstance(value, str) and value]
             if any(
-                isinstance(value, UploadFile) and value.filename and not value.size
-                for value in form.getlist("image")
+                isinstance(value, UploadFile) and value.filename and not value.size for value in form.getlist("image")
             ):
                 raise DuoscopeError("image: the file is empty.")
             fields["image"] = [await file.read() for file in files] + texts

@@ -30,7 +30,7 @@ class Version:
 
     @classmethod
     def of(cls, found: ModelVersion) -> "Version":
-        return cls(found.name, int(found.version), found.source)
+        return cls(found.name, int(found.version), str(found.source))
 
     def __str__(self) -> str:
         return f"{self.name}:{self.number}"
@@ -68,9 +68,7 @@ def resolve(reference: str) -> Version:
     """The version that `NAME`, `NAME:3` or `NAME@alias` stands for."""
     parsed = re.fullmatch(r"([\w.-]+)(?::(\d{1,9})|@([\w-]+))?", reference)
     if parsed is None:
-        raise DuoscopeError(
-            f"'{reference}' is not a model. Give NAME, NAME:3, NAME@alias or an exported folder."
-        )
+        raise DuoscopeError(f"'{reference}' is not a model. Give NAME, NAME:3, NAME@alias or an exported folder.")
     name, number, alias = parsed.groups()
     try:
         if number:
@@ -82,15 +80,11 @@ def resolve(reference: str) -> Version:
     rows = listing()
     if numbers := [str(row["version"]) for row in rows if row["name"] == name]:
         raise DuoscopeError(f"There is no {reference}. The versions of {name} are {', '.join(numbers)}.")
-    raise DuoscopeError(
-        f"There is no model '{name}'. {suggest(name, dict.fromkeys(row['name'] for row in rows))}"
-    )
+    raise DuoscopeError(f"There is no model '{name}'. {suggest(name, dict.fromkeys(row['name'] for row in rows))}")
 
 
 def latest(name: str) -> Version | None:
-    found = client().search_model_versions(
-        f"name = '{name}'", max_results=1, order_by=["version_number DESC"]
-    )
+    found = client().search_model_versions(f"name = '{name}'", max_results=1, order_by=["version_number DESC"])
     return Version.of(found[0]) if found else None
 
 
@@ -100,9 +94,7 @@ def listing() -> list[dict[str, Any]]:
     for model in client().search_registered_models(max_results=1000):
         for version in client().search_model_versions(f'name = "{model.name}"'):
             created = datetime.fromtimestamp(version.creation_timestamp / 1000, UTC)
-            aliases = sorted(
-                alias for alias, number in model.aliases.items() if int(number) == int(version.version)
-            )
+            aliases = sorted(alias for alias, number in model.aliases.items() if int(number) == int(version.version))
             rows.append(
                 {
                     "name": model.name,

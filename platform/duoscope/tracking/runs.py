@@ -34,15 +34,11 @@ class Run:
     ) -> None:
         """Both may be trees, whose keys are joined with dots. Of `metrics`, only the numbers are kept."""
         now = int(time.time() * 1000)
-        numbers = {
-            key: value for key, value in flatten(metrics or {}).items() if isinstance(value, int | float)
-        }
+        numbers = {key: value for key, value in flatten(metrics or {}).items() if isinstance(value, int | float)}
         client().log_batch(
             self.id,
             metrics=[Metric(_valid_key(key), float(value), now, step) for key, value in numbers.items()],
-            params=[
-                Param(_valid_key(key), str(value)[:6000]) for key, value in flatten(params or {}).items()
-            ],
+            params=[Param(_valid_key(key), str(value)[:6000]) for key, value in flatten(params or {}).items()],
         )
 
     def tag(self, key: str, value: str) -> None:
@@ -86,7 +82,7 @@ def experiment_for(model: str) -> str:
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat

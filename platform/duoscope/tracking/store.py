@@ -18,11 +18,7 @@ def is_embedded() -> bool:
 
 
 def tracking_uri() -> str:
-    return (
-        f"sqlite:///{quote(str(workspace() / 'mlflow.db'))}"
-        if is_embedded()
-        else os.environ["MLFLOW_TRACKING_URI"]
-    )
+    return f"sqlite:///{quote(str(workspace() / 'mlflow.db'))}" if is_embedded() else os.environ["MLFLOW_TRACKING_URI"]
 
 
 def store_lock() -> FileLock:

@@ -12,9 +12,7 @@ from duoscope.workspace import workspace
 def run_ui(port: int) -> None:
     """Become the server's process, so that it is the one that Ctrl-C stops."""
     if not is_embedded():
-        raise DuoscopeError(
-            "MLFLOW_TRACKING_URI is set, so your runs are in that server's UI. Open it there."
-        )
+        raise DuoscopeError("MLFLOW_TRACKING_URI is set, so your runs are in that server's UI. Open it there.")
     client()
     notice(f"MLflow is starting at http://127.0.0.1:{port}")
     server = ["server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]

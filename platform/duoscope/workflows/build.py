@@ -48,9 +48,7 @@ def build(job: BuildJob) -> dict[str, Any]:
         with runtime() if training else nullcontext():
             extracted = fill_cache(extraction)
             with step("Encoding"):
-                fit_on = (
-                    training.mask if training else ~(collection.in_split("test") | collection.in_split("val"))
-                )
+                fit_on = training.mask if training else ~(collection.in_split("test") | collection.in_split("val"))
                 fitted = {feature.name: extraction.fit(feature, fit_on, job.seed) for feature in features}
                 judge = training.familiarity(extraction, fitted) if training else None
                 vectors = extraction.vectors(fitted.values(), judge)
@@ -59,9 +57,7 @@ def build(job: BuildJob) -> dict[str, Any]:
         with step("Fitting and indexing"):
             parts = {name: feature.part for name, feature in fitted.items()}
             ensemble, known = training.fit(surfaces, run) if training else (None, {})
-            splits = SplitRecord.of(
-                collection.with_column("split", np.where(fit_on, "train", collection["split"]))
-            )
+            splits = SplitRecord.of(collection.with_column("split", np.where(fit_on, "train", collection["split"])))
             pipeline = Pipeline(
                 resolved, extraction.preprocessing, parts, fitted.__getitem__, ensemble, judge, lambda: splits
             )
@@ -92,7 +88,5 @@ def _configure(kinds: dict[str, type[Feature]], collection: Collection, job: Bui
     has = {"image": collection.has("image").any(), "text": any(collection.texts)}
     if not any(has[kind.part] for kind in kinds.values()):
         part = next(iter(kinds.values())).part
-        raise DuoscopeError(
-            f"{collection.source} has no {part} for {', '.join(kinds)} to read. Choose other features."
-        )
+        raise DuoscopeError(f"{collection.source} has no {part} for {', '.join(kinds)} to read. Choose other features.")
     return [kind.configure(name, job) for name, kind in kinds.items() if has[kind.part]]

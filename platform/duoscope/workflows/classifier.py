@@ -34,7 +34,7 @@ class Training:
         self.classes = list(train.label_counts)
         targets, names = train.targets(self.classes), units(train)
         # Sorting by content as well makes the fit the same whatever the order of the manifest.
-        order = np.lexsort((train["id"], [keys[-1] for keys in identities(train)], targets))
+        order = np.lexsort((np.array(train["id"]), np.array([keys[-1] for keys in identities(train)]), targets))
         self.rows, self.targets, names = np.flatnonzero(self.mask)[order], targets[order], names[order]
 
         groups = Counter(self.classes[target] for target, _ in set(zip(self.targets, names, strict=True)))
@@ -50,16 +50,10 @@ class Training:
         from duoscope.cluster.svm_search import search_svms
 
         parts = {name: feature.part for name, feature in features.items()}
-        self.ensemble = Ensemble.prepare(
-            self.classes, self.combiner, parts, vectors.take(self.rows), self.targets
-        )
+        self.ensemble = Ensemble.prepare(self.classes, self.combiner, parts, vectors.take(self.rows), self.targets)
         if not self.ensemble.machines:
-            raise DuoscopeError(
-                "No feature has training rows of two classes. Choose features that the items have."
-            )
-        problems = {
-            name: self.ensemble.problem(name, self.targets, self.folds) for name in self.ensemble.machines
-        }
+            raise DuoscopeError("No feature has training rows of two classes. Choose features that the items have.")
+        problems = {name: self.ensemble.problem(name, self.targets, self.folds) for name in self.ensemble.machines}
         assert self.svm.gamma and self.svm.C
 
         def on_trial(trial: SvmTrial, accuracies: list[float]) -> None:
@@ -75,9 +69,7 @@ class Training:
             child.end()
             advance(1)
 
-        with step(
-            f"Searching C and gamma for {len(problems)} SVMs", len(problems) * len(self.svm.gamma)
-        ) as advance:
+        with step(f"Searching C and gamma for {len(problems)} SVMs", len(problems) * len(self.svm.gamma)) as advance:
             return search_svms(problems, self.svm.gamma, self.svm.C, on_trial)
 
     def fit(self, surfaces: dict[str, Surface], run: Run) -> tuple[Ensemble, dict[int, np.ndarray]]:
@@ -99,9 +91,7 @@ class Training:
         }
         return self.ensemble, dict(zip(self.rows.tolist(), probabilities, strict=True))
 
-    def familiarity(
-        self, extraction: Extraction, features: dict[str, Feature]
-    ) -> tuple[str, Familiarity] | None:
+    def familiarity(self, extraction: Extraction, features: dict[str, Feature]) -> tuple[str, Familiarity] | None:
         """The feature that judges whether an image is like the training images, and its measure."""
         images = [feature for feature in features.values() if feature.part == "image"]
         if not images:
@@ -147,5 +137,5 @@ def _check_size(source: str, groups: Counter[str], rows: int) -> None:
     if lone := sorted(name for name, count in groups.items() if count < 2):
         raise DuoscopeError(
             f"{source}: the training rows of {', '.join(map(repr, lone[:10]))} come from a single group, and "
-            "cross-validation needs two for each class. Add items of that class, merge it with another, or empty its labels."
+            "cross-validation needs two for each class. Add items, merge the class with another, or empty its labels."
         )

@@ -14,13 +14,9 @@ def demo(data: Path | None) -> dict[str, Any]:
     """Build on `data` or on phantoms with the paper's features, which need no weights; then classify and search."""
     synthetic = data is None
     if data is None:
-        notice(
-            "Drawing synthetic phantoms with synthetic captions. Their scores say nothing about real data."
-        )
+        notice("Drawing synthetic phantoms with synthetic captions. Their scores say nothing about real data.")
         data = write_phantoms(workspace("demo"))
-    built = run_job(
-        make_job({"name": "demo" if synthetic else "demo-data", "data": data, "features": "paper"})
-    )
+    built = run_job(make_job({"name": "demo" if synthetic else "demo-data", "data": data, "features": "paper"}))
     pipeline = load_pipeline(built["model"])
 
     items = pipeline.index.items
@@ -30,8 +26,6 @@ def demo(data: Path | None) -> dict[str, Any]:
         **built,
         "synthetic": synthetic,
         "example": {"id": item, "image": image, "text": text, "label": items["label"][row]},
-        "classified": pipeline.classify_items([(item, image, "" if image else text)])
-        if pipeline.classes
-        else [],
+        "classified": pipeline.classify_items([(item, image, "" if image else text)]) if pipeline.classes else [],
         "search": pipeline.search(text, image, k=5),
     }

@@ -48,9 +48,7 @@ def evaluate(reference: str | Path, settings: Evaluation) -> dict[str, Any]:
 
     with step("Evaluating"):
         report = start_report(pipeline, collection, left_out)
-        metrics = assess_pipeline(
-            pipeline, report, items, vectors, described, topics, settings.fusion, settings.by
-        )
+        metrics = assess_pipeline(pipeline, report, items, vectors, described, topics, settings.fusion, settings.by)
     return record_evaluation(pipeline, settings, collection, metrics | {"left_out": left_out}, report)
 
 
@@ -62,29 +60,19 @@ def held_out_rows(collection: Collection) -> tuple[np.ndarray, str]:
 
 def unseen_rows(model: Model, collection: Collection) -> tuple[np.ndarray, str, int]:
     """(n,) the rows to evaluate on, what to call them, and how many were left out as fitted on."""
-    rows, described = (
-        held_out_rows(collection) if collection.has("split").any() else (collection.has("label"), "rows")
-    )
+    rows, described = held_out_rows(collection) if collection.has("split").any() else (collection.has("label"), "rows")
     # Only a network makes choices on its val rows.
-    seen = np.isin(
-        np.array(model.splits.lookup(collection), object), ["train", "val"][: 1 + (model.kind == "network")]
-    )
+    seen = np.isin(np.array(model.splits.lookup(collection), object), ["train", "val"][: 1 + (model.kind == "network")])
     return rows & ~seen, described, int((rows & seen).sum())
 
 
 def require_rows(model: Model, collection: Collection, rows: np.ndarray, left_out: int) -> None:
     model.require_classifier()
     if not rows.any():
-        reason = (
-            f"{model.name} was fitted on the images or groups of all {left_out:,}"
-            if left_out
-            else "it has none"
-        )
+        reason = f"{model.name} was fitted on the images or groups of all {left_out:,}" if left_out else "it has none"
         raise DuoscopeError(f"Evaluation needs labelled test rows from {collection.source}, but {reason}.")
     if (collection.where(rows).targets(model.classes) < 0).all():
-        raise DuoscopeError(
-            f"No label in {collection.source} is one of the model's: {', '.join(model.classes)}."
-        )
+        raise DuoscopeError(f"No label in {collection.source} is one of the model's: {', '.join(model.classes)}.")
 
 
 def start_report(model: Model, collection: Collection, left_out: int) -> Report:

@@ -30,9 +30,7 @@ def index(model: str | Path, job: Job) -> dict[str, Any]:
         extracted = fill_cache(extraction)
         with step("Indexing"):
             vectors = extraction.vectors(pipeline.features(), pipeline.judge)
-            pipeline.index = make_index(
-                pipeline, extraction, vectors, _already_predicted(pipeline.index, collection)
-            )
+            pipeline.index = make_index(pipeline, extraction, vectors, _already_predicted(pipeline.index, collection))
             version = register_model(run, job.name, pipeline.save, {"kind": "pipeline"})
     return {**version, "items": len(collection), "extracted": extracted}
 
@@ -47,15 +45,11 @@ def _already_predicted(old: Index, collection: Collection) -> dict[int, np.ndarr
     return {row: old.probabilities[rows[key]] for row, key in enumerate(contents(collection)) if key in rows}
 
 
-def make_index(
-    pipeline: Pipeline, extraction: Extraction, vectors: Vectors, known: Mapping[int, np.ndarray]
-) -> Index:
+def make_index(pipeline: Pipeline, extraction: Extraction, vectors: Vectors, known: Mapping[int, np.ndarray]) -> Index:
     """The index of `extraction`'s collection. The rows in `known` take their probabilities from there."""
     collection = extraction.collection
     if not vectors.matrices:
-        raise DuoscopeError(
-            f"{collection.source} has nothing that the features {', '.join(pipeline.parts)} read."
-        )
+        raise DuoscopeError(f"{collection.source} has nothing that the features {', '.join(pipeline.parts)} read.")
     probabilities = np.zeros((len(collection), len(pipeline.classes)))
     others = np.array([row for row in range(len(collection)) if row not in known], dtype=int)
     probabilities[others] = pipeline.predict_vectors(vectors.take(others)).probabilities

@@ -26,8 +26,6 @@ def inspect(data: DataSettings) -> dict[str, Any]:
         "labels": collection.label_counts,
         "groups": len(set(filter(None, collection["group"]))),
         "splits": {split: rows.label_counts for split, rows in splits.items() if len(rows)},
-        "columns": [
-            name for name in collection.table.column_names if name[0] != "_" and collection.has(name).any()
-        ],
+        "columns": [name for name in collection.table.column_names if name[0] != "_" and collection.has(name).any()],
         "problems": [asdict(problem) for problem in problems],
     }

@@ -29,8 +29,7 @@ def make_job(changes: Mapping[str, Any], file: str | Path | None = None) -> Job:
 def _expanded(values: Mapping[str, Any]) -> dict[str, Any]:
     """`data: PATH` is short for `data: {path: PATH}`."""
     return {
-        "data.path" if key == "data" and isinstance(value, str | Path) else key: value
-        for key, value in values.items()
+        "data.path" if key == "data" and isinstance(value, str | Path) else key: value for key, value in values.items()
     }
 
 

@@ -15,9 +15,7 @@ from duoscope.workspace import workspace
 
 
 def start_run(name: str, kind: str, job: Mapping[str, Any], collection: Collection) -> Run:
-    run = Run.start(
-        experiment_for(name), kind, {"duoscope.kind": kind, "duoscope.data": collection.fingerprint()}
-    )
+    run = Run.start(experiment_for(name), kind, {"duoscope.kind": kind, "duoscope.data": collection.fingerprint()})
     run.log(params={**job, "data_fingerprint": collection.fingerprint(), "items": len(collection)})
     run.attach("job.yaml", yaml.safe_dump(dict(job), sort_keys=False, allow_unicode=True))
     return run
@@ -29,15 +27,11 @@ def record_results(run: Run, metrics: Mapping[str, Any], report: Report) -> str:
     return run.attach("report.html", report.html())
 
 
-def register_model(
-    run: Run, name: str, save: Callable[[Path], None], tags: Mapping[str, Any]
-) -> dict[str, str]:
+def register_model(run: Run, name: str, save: Callable[[Path], None], tags: Mapping[str, Any]) -> dict[str, str]:
     """Returns the new version, the version that `name` stands for, and the run."""
     with TemporaryDirectory(dir=workspace("scratch")) as scratch:
         save(Path(scratch))
-        version = registry.register(
-            run, name, Path(scratch), {key: str(value) for key, value in tags.items()}
-        )
+        version = registry.register(run, name, Path(scratch), {key: str(value) for key, value in tags.items()})
     return {"model": str(version), "champion": str(registry.resolve(name)), "run_id": run.id}
 
 
