@@ -27,7 +27,7 @@ from duoscope.workflows.jobs import make_job
 
 
 def problems_of(job: Any) -> dict[str, SvmProblem]:
-    collection = assign_splits(load_collection(job.data), job.data, job.seed, SplitRecord())
+    collection = assign_splits(load_collection(job.data), job.data, SplitRecord())
     collection = collection.where(collection.in_split("train"))
     training = Training(collection, job)
     features = [feature_class(name).configure(name, job) for name in job.features]

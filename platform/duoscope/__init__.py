@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from duoscope.errors import DuoscopeError
 
 if TYPE_CHECKING:
-    from duoscope.api import build, evaluate, index, inspect, load, run
+    from duoscope.api import build, evaluate, index, inspect, load, run, train
 
-__all__ = ["DuoscopeError", "build", "evaluate", "index", "inspect", "load", "run"]
+__all__ = ["DuoscopeError", "build", "evaluate", "index", "inspect", "load", "run", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,7 @@ Any job setting is a keyword argument: `build("figures.csv", name="figures", svm
 from pathlib import Path
 from typing import Any
 
+from duoscope.schema.job import DataSettings, Job
 from duoscope.schema.settings import assign
 
 Result = dict[str, Any]
@@ -14,6 +15,11 @@ Result = dict[str, Any]
 def build(data: str | Path, name: str, **settings: Any) -> Result:
     """Fit, evaluate and register a pipeline: features, SVMs, MLR weights and a search index."""
     return run(None, kind="build", name=name, **_with_data(data, settings))
+
+
+def train(data: str | Path, name: str, **settings: Any) -> Result:
+    """Train, calibrate, evaluate and register a network: `train("scans", "retina", model="dual-stream")`."""
+    return run(None, kind="train", name=name, **_with_data(data, settings))
 
 
 def run(job: str | Path | None, /, **settings: Any) -> Result:
@@ -25,7 +31,6 @@ def run(job: str | Path | None, /, **settings: Any) -> Result:
 
 def inspect(data: str | Path, **settings: Any) -> Result:
     """What would be read from `data`, and every problem. `settings` are those of a job's `data`."""
-    from duoscope.schema.job import DataSettings
     from duoscope.workflows.inspect import inspect
 
     return inspect(DataSettings.parse(assign({"path": data}, settings)))
@@ -33,8 +38,6 @@ def inspect(data: str | Path, **settings: Any) -> Result:
 
 def index(model: str | Path, data: str | Path, name: str, **settings: Any) -> Result:
     """Register `model`'s classifiers over the collection `data` as a version of `name`."""
-    from duoscope.schema.job import Job
-
     job = Job.parse({"name": name, **_with_data(data, settings)})
     from duoscope.workflows.index import index
 
@@ -60,5 +63,5 @@ def load(model: str | Path, threshold: float | None = None) -> Any:
 
 def _with_data(data: str | Path, settings: dict[str, Any]) -> dict[str, Any]:
     # `data` names the path here, so its other settings are given by their own names.
-    own = {key: settings[key] for key in ("columns", "skip_bad", "leaks", "val", "test") if key in settings}
+    own = {key: settings[key] for key in DataSettings.model_fields if key in settings}
     return assign({"data": {"path": data, **own}}, {key: settings[key] for key in settings.keys() - own.keys()})

@@ -1,4 +1,4 @@
-"""The one exception that means "the user can mend this"."""
+"""Exceptions that mean "the user can mend this"."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class DuoscopeError(ValueError):
     """Bad input. The message names the file, row or key, and the mend."""
+
+
+class Diverged(DuoscopeError):
+    """Training met a loss that is not a number."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
@@ -15,14 +16,22 @@ from duoscope.workspace import workspace
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
+_hushed = ContextVar("hushed", default=False)
+
 
 def notice(message: str) -> None:
     console.print(message)
 
 
 @contextmanager
-def step(title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Show a bar while the block runs and its time afterwards. Yields a function that advances the bar."""
+def step(title: str, total: int | None = None, *, quiet: bool = False) -> Iterator[Callable[[int], None]]:
+    """Show a bar while the block runs and its time afterwards. Yields a function that advances the bar.
+
+    Steps within a `quiet` one show nothing of their own.
+    """
+    if _hushed.get():
+        yield lambda done: None
+        return
     started = time.perf_counter()
     columns = (TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     with Progress(
@@ -34,7 +43,11 @@ def step(title: str, total: int | None = None) -> Iterator[Callable[[int], None]
         refresh_per_second=4,
     ) as progress:
         task = progress.add_task(title, total=total)
-        yield lambda done: progress.advance(task, done)
+        token = _hushed.set(quiet)
+        try:
+            yield lambda done: progress.advance(task, done)
+        finally:
+            _hushed.reset(token)
     console.print(f"{title}: {time.perf_counter() - started:.1f} s", style="dim")
 
 

@@ -25,7 +25,7 @@ def collection(rows, splits=None):
 @settings(derandomize=True, deadline=None)
 @given(ROWS, st.booleans())
 def test_no_group_or_image_is_on_both_sides(rows, need_val):
-    split = assign_splits(collection(rows), DATA, 0, SplitRecord(), need_val=need_val)
+    split = assign_splits(collection(rows), DATA, SplitRecord(), need_val=need_val)
     assert split.has("split")[split.has("label")].all()
     for column in ("group", DIGEST):
         pairs = {pair for pair in zip(split[column], split["split"], strict=True) if pair[1]}
@@ -36,16 +36,16 @@ def test_no_group_or_image_is_on_both_sides(rows, need_val):
 @given(ROWS, ROWS)
 def test_adding_data_never_moves_a_group(old, new):
     rows = [(label, group, image) for image, (label, group, _) in enumerate(old + new)]
-    before = assign_splits(collection(rows[: len(old)]), DATA, 0, SplitRecord())
-    after = assign_splits(collection(rows), DATA, 1, SplitRecord.of(before))
+    before = assign_splits(collection(rows[: len(old)]), DATA, SplitRecord())
+    after = assign_splits(collection(rows), DataSettings(path="unused", split_seed=1), SplitRecord.of(before))
     assert all(now == then for then, now in zip(before["split"], after["split"], strict=False) if then)
 
 
 def test_each_class_gets_its_share_whatever_the_order():
     rows = [("rare" if n < 40 else "common", n // 2, n) for n in range(1000)]
-    split = assign_splits(collection(rows), DATA, 0, SplitRecord())
+    split = assign_splits(collection(rows), DATA, SplitRecord())
     assert split.where(split.in_split("test")).label_counts == {"common": 192, "rare": 8}
-    assert assign_splits(collection(rows[::-1]), DATA, 0, SplitRecord())["split"] == split["split"][::-1]
+    assert assign_splits(collection(rows[::-1]), DATA, SplitRecord())["split"] == split["split"][::-1]
 
 
 def test_a_small_class_is_spread_over_the_folds():
@@ -57,8 +57,8 @@ def test_a_small_class_is_spread_over_the_folds():
 
 def test_a_supplied_split_stands_but_can_give_up_val_rows():
     rows, given = [("ab"[n % 2], n, n) for n in range(120)], ["train"] * 100 + ["test"] * 20
-    assert assign_splits(collection(rows, given), DATA, 0, SplitRecord())["split"] == given
-    carved = assign_splits(collection(rows, given), DATA, 0, SplitRecord(), need_val=True)["split"]
+    assert assign_splits(collection(rows, given), DATA, SplitRecord())["split"] == given
+    carved = assign_splits(collection(rows, given), DATA, SplitRecord(), need_val=True)["split"]
     assert (Counter(carved[:100]), carved[100:]) == ({"train": 90, "val": 10}, given[100:])
 
 
@@ -69,7 +69,7 @@ def test_a_leaking_split_stops_or_is_mended_or_is_named():
     with pytest.raises(DuoscopeError, match=r"2 of its rows.*leaks=drop.*leaks=keep"):
         settle_leaks(leaking, DATA)
     dropped, _ = settle_leaks(leaking, DataSettings(path="unused", leaks="drop"))
-    dropped = assign_splits(dropped, DATA, 0, SplitRecord())
+    dropped = assign_splits(dropped, DATA, SplitRecord())
     assert not find_leaks(dropped)
     assert dropped.where(dropped.in_split("train"))["id"] == ["4"]
     assert dropped.where(dropped.in_split("test") & dropped.has("label"))["id"] == ["1", "3"]

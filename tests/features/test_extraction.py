@@ -91,7 +91,7 @@ def test_each_image_is_decoded_once_for_all_features(folder, weights, monkeypatc
 
 
 def test_ray_gives_the_vectors_of_one_process(phantoms, weights, monkeypatch):
-    monkeypatch.setattr(extract, "FEWEST_IMAGES_FOR_WORKERS", 0)
+    monkeypatch.setattr(extract, "FEWEST_IMAGES_FOR_RAY", 0)
     view = extraction(phantoms, chosen := features(weights, "cedd", ENCODER))
     [local, *_] = view.missing()
     assert fill_cache(view) == 96

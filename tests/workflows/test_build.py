@@ -119,7 +119,7 @@ def test_small_classes_get_fewer_folds_or_a_message(tmp_path, phantoms, capsys):
 
 def test_a_second_version_keeps_the_split_and_waits_to_be_promoted(tmp_path, phantoms):
     rows, name = read_rows(phantoms), tmp_path.name
-    first, second = build(tmp_path, rows[:60]), build(tmp_path, rows, seed=5)
+    first, second = build(tmp_path, rows[:60]), build(tmp_path, rows, split_seed=5)
     before, after = (duoscope.load(version["model"]).index.items["split"] for version in (first, second))
     assert after[:60] == before
     assert duoscope.load(name).name == f"{name}:1"

@@ -60,6 +60,30 @@ def build(
 
 
 @app.command()
+def train(
+    data: Data,
+    name: Name,
+    model: Annotated[
+        str | None,
+        Option(help="finetuned (the default), pixel, single-stream, dual-stream, inception or inception-attributes."),
+    ] = None,
+    encoder: Annotated[str | None, Option(help="Any timm network, as the image encoder.")] = None,
+    workers: Annotated[int | None, Option(help="Data-parallel workers; by default one for each GPU.")] = None,
+    start_from: Annotated[str | None, Option("--from", metavar="MODEL", help="A network to fine-tune.")] = None,
+    attributes: Annotated[Path | None, Option(help="A table of attributes by class or by image.")] = None,
+    skip_bad: SkipBad = False,
+    set_: Set = None,
+    json: Json = False,
+) -> None:
+    """Train and register a network. Run it again to resume a job that was stopped."""
+    nested = {"network.encoder": encoder, "train.workers": workers}
+    changes = settings(
+        set_, name=name, model=model, start_from=start_from, attributes=attributes, skip_bad=skip_bad, **nested
+    )
+    printing.show(duoscope.train(data, **changes), json, printing.results)
+
+
+@app.command()
 def run(
     job: Annotated[str, Argument(help="A YAML job file, or the name of a preset.")],
     data: Annotated[Path | None, Argument(help="The collection, instead of the file's.")] = None,

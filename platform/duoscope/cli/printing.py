@@ -38,6 +38,10 @@ def _estimate(metrics: dict[str, Any], name: str) -> str:
     return "{:.3f} ({:.3f} to {:.3f})".format(metrics[name], *metrics[f"{name}_interval"])
 
 
+def _spread(values: dict[str, Any]) -> str:
+    return f"{values['mean']:.3f}" + ("" if values["sd"] is None else f" ± {values['sd']:.3f}")
+
+
 def results(result: dict[str, Any]) -> None:
     lines = [(key.capitalize(), result[key]) for key in ("model", "items", "topics", "run", "folder") if key in result]
     if scores := result.get("classification"):
@@ -49,6 +53,9 @@ def results(result: dict[str, Any]) -> None:
     if scores := result.get("retrieval"):
         kind = "topics" if scores["judgments"] == "given" else "rule-made same-class topics"
         lines.append(("MAP", f"{_estimate(scores, 'map')} on {scores['topics']} {kind}, fusion {scores['fusion']}"))
+    if variants := result.get("variants"):
+        spreads = [[name, *map(_spread, scores.values())] for name, scores in variants.items()]
+        table(["variant", *next(iter(variants.values()))], spreads)
     if "report" in result:
         lines.append(("Report", result["report"]))
     for name, value in lines:

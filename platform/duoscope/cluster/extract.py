@@ -6,33 +6,39 @@ from typing import Any
 import numpy as np
 
 from duoscope.cluster.runtime import cluster_size, is_running, runtime
+from duoscope.data.collection import Collection
 from duoscope.data.images import Preprocessing
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature
 from duoscope.features.extraction import Chunk, Extraction
 from duoscope.progress import step
 
-#: With fewer images than these, this process is done before Ray, or its workers, would be ready.
+#: With fewer images than this, this process is done before Ray's workers would be ready.
 FEWEST_IMAGES_FOR_RAY = 500
-FEWEST_IMAGES_FOR_WORKERS = 200
 
 Results = Iterator[tuple[Chunk, dict[str, np.ndarray]]]
 
 
-def fill_cache(extraction: Extraction, what: str = "images") -> int:
+def fill_cache(extraction: Extraction, title: str = "Extracting features of {:,} images") -> int:
     """Extract whatever the cache lacks. Returns how many images that took."""
     chunks = extraction.missing()
     count = sum(len(chunk.paths) for chunk in chunks)
     if count >= FEWEST_IMAGES_FOR_RAY and not is_running():
         with runtime():
-            return fill_cache(extraction, what)
+            return fill_cache(extraction, title)
     if count:
         here = ((chunk, chunk.extract(extraction.features, extraction.preprocessing)) for chunk in chunks)
-        with step(f"Extracting features of {count:,} {what}", count) as advance:
-            for chunk, extracted in _on_ray(extraction) if is_running() and count > FEWEST_IMAGES_FOR_WORKERS else here:
+        with step(title.format(count), count) as advance:
+            for chunk, extracted in here if count < FEWEST_IMAGES_FOR_RAY else _on_ray(extraction):
                 extraction.store(chunk, extracted)
                 advance(len(chunk.paths))
     return count
+
+
+def extract_all(feature: Feature, collection: Collection, preprocessing: Preprocessing) -> np.ndarray:
+    """`feature.extract` of every item, each of which has an image."""
+    fill_cache(extraction := Extraction(collection, [feature], preprocessing))
+    return extraction.extracted(feature, np.arange(len(collection)))
 
 
 def _on_ray(extraction: Extraction) -> Results:

@@ -1,5 +1,6 @@
 """Ray for one job: the user's cluster if there is one, else an embedded one that stays on loopback."""
 
+import ipaddress
 import logging
 import os
 import secrets
@@ -8,11 +9,11 @@ import site
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 from duoscope.errors import DuoscopeError
-from duoscope.progress import log_to_file, notice, step
+from duoscope.progress import log_path, log_to_file, notice, step
 from duoscope.workspace import workspace
 
 _ALWAYS = {
@@ -54,6 +55,21 @@ def is_running() -> bool:
 
 def is_embedded() -> bool:
     return os.environ.get("RAY_ADDRESS", "") in ("", "local")
+
+
+def is_on_loopback() -> bool:
+    """Whether the running Ray is one machine's alone."""
+    import ray
+
+    return ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
+
+
+@contextmanager
+def quietly(library: str) -> Iterator[None]:
+    """Send what one of Ray's libraries logs or prints to the workspace's log."""
+    log_to_file("ray", library)
+    with log_path().open("a", encoding="utf-8") as log, redirect_stdout(log):
+        yield
 
 
 @contextmanager

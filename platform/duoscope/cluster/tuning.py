@@ -1,20 +1,18 @@
 """What every use of Ray Tune here shares: no files in the user's home, and no output but ours."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from tempfile import TemporaryDirectory
 
 from ray import tune
 from ray.tune.logger import JsonLoggerCallback
 
-from duoscope.cluster.runtime import environment
-from duoscope.progress import log_path, log_to_file
+from duoscope.cluster.runtime import environment, quietly
 
 
 @contextmanager
 def quiet_tune(callback: tune.Callback, concurrency: int) -> Iterator[tune.RunConfig]:
     """Results reach the driver through `callback`, so Tune's own folder is scratch."""
-    log_to_file("ray", "ray.tune")
     switches = {
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Ctrl-C must end the job, not just the search
@@ -24,8 +22,7 @@ def quiet_tune(callback: tune.Callback, concurrency: int) -> Iterator[tune.RunCo
     with (
         environment(switches),
         TemporaryDirectory(prefix="duoscope-tune-", ignore_cleanup_errors=True) as scratch,
-        log_path().open("a", encoding="utf-8") as log,
-        redirect_stdout(log),
+        quietly("ray.tune"),
     ):
         yield tune.RunConfig(
             name="trials",

@@ -1,24 +1,24 @@
 """What was derived from images, kept by their content."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from duoscope.schema.stored import map_table, write_table
-from duoscope.workspace import atomically, workspace
+from duoscope.workspace import atomically
 
 
 class VectorCache:
-    """One array an image, for one `key` that covers all that shapes the array besides the image.
+    """One array an image, in a folder named by a key that covers all that shapes the array besides the image.
 
     A write adds a whole new file and changes none, so jobs can share a cache, and be killed, without locks.
     """
 
-    def __init__(self, key: str) -> None:
-        self.folder = workspace("cache", "features", key)
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self._entries: dict[str, tuple[pa.Array, int]] = {}
         for file in sorted(self.folder.glob("*.arrow")):
             try:
@@ -47,7 +47,7 @@ class VectorCache:
             write_table(pa.table({"digest": digests, "value": column}), scratch)
         self._open(file)
 
-    def get(self, digests: Sequence[str]) -> np.ndarray:
+    def get(self, digests: Iterable[str]) -> np.ndarray:
         found = [values[row] for values, row in map(self._entries.__getitem__, digests)]
         if isinstance(found[0], pa.Scalar):
             return np.array([value.as_py() for value in found], dtype=object)

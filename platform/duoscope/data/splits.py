@@ -154,7 +154,7 @@ def settle_leaks(collection: Collection, data: DataSettings) -> tuple[Collection
 
 
 def assign_splits(
-    collection: Collection, data: DataSettings, seed: int, earlier: SplitRecord, *, need_val: bool = False
+    collection: Collection, data: DataSettings, earlier: SplitRecord, *, need_val: bool = False
 ) -> Collection:
     """Give every labelled row a split.
 
@@ -179,7 +179,7 @@ def assign_splits(
         if rows.any():
             parts = np.array([SPLITS.index(split) if split else -1 for split in placed[rows]])
             targets = collection.targets(list(collection.label_counts))[rows]
-            splits[rows] = np.array(SPLITS)[deal(names[rows], targets, shares, seed, parts)].tolist()
+            splits[rows] = np.array(SPLITS)[deal(names[rows], targets, shares, data.split_seed, parts)].tolist()
 
     # A manifest that marks only its held-out rows means the others for training.
     test = 0.0 if "test" in given and "train" not in given else data.test

@@ -38,7 +38,7 @@ class Encoder(Feature):
         network: Any = load_pretrained(architecture, job.encoder.weights, num_classes=0).eval()
         side = input_side(network, job.encoder.size)
         with torch.inference_mode():
-            embedding, stages = StageProbe(network)(torch.zeros(1, 3, side, side))
+            embedding, stages = StageProbe(network, network)(torch.zeros(1, 3, side, side))
         settings = {
             "architecture": architecture,
             "side": side,
@@ -67,7 +67,7 @@ class Encoder(Feature):
         side = self.settings["side"]
         fold_batch_norms(network, torch.linspace(-1, 1, 3 * side * side).view(1, 3, side, side))
         device = "cuda" if torch.cuda.is_available() else "cpu"
-        return StageProbe(network.to(device, memory_format=torch.channels_last))  # type: ignore[call-overload]
+        return StageProbe(network.to(device, memory_format=torch.channels_last), network)  # type: ignore[call-overload]
 
     def extract(self, inputs: Sequence[Picture]) -> np.ndarray:
         import torch

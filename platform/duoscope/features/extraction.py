@@ -14,6 +14,7 @@ from duoscope.data.vectors import Matrix, Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture
 from duoscope.schema.stored import fingerprint
+from duoscope.workspace import workspace
 
 BATCH = 16
 _MOST_IMAGES_TO_FIT = 2000
@@ -62,7 +63,7 @@ class Extraction:
         self.caches = {name: self._cache(feature.extraction_key()) for name, feature in self.features.items()}
 
     def _cache(self, key: str) -> VectorCache:
-        return VectorCache(fingerprint(key, vars(self.preprocessing)))
+        return VectorCache(workspace("cache", "features", fingerprint(key, vars(self.preprocessing))))
 
     def missing(self, workers: int = 1) -> list[Chunk]:
         lacking = defaultdict(list)

@@ -16,6 +16,7 @@ FEATURES = {
     "concept": "duoscope.features.concept:Concepts",
     "text": "duoscope.features.text:Keywords",
     "timm/": "duoscope.features.encoder:Encoder",
+    "network/": "duoscope.features.network:NetworkFeature",
 }
 
 
@@ -24,7 +25,7 @@ def feature_class(name: str) -> type[Feature]:
     if family not in FEATURES:
         raise DuoscopeError(
             f"There is no feature '{name}'. {suggest(name, [*FEATURE_SETS, *FEATURES])} "
-            "Name a timm encoder as timm/resnet18.a1_in1k."
+            "Name a timm encoder as timm/resnet18.a1_in1k, and a trained network as network/NAME."
         )
     return resolve_name(FEATURES[family])
 

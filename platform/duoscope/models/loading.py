@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from duoscope.models.base import Model
 from duoscope.schema.stored import ModelReader
 
-_KINDS = {"pipeline": "duoscope.models.pipeline:Pipeline"}
+_KINDS = {"pipeline": "duoscope.models.pipeline:Pipeline", "network": "duoscope.models.network:Network"}
 
 
 def open_model(folder: Path, name: str | None = None) -> Model:

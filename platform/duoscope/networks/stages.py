@@ -10,15 +10,15 @@ _MOST_STAGES = 5
 
 
 class StageProbe:
-    """Watches a network in evaluation mode. Several threads may use one probe."""
+    """Runs `network`, watching the stages of the timm network `within` it. Several threads may use one probe."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, within: Any) -> None:
         self.network, self._seen = network, threading.local()
-        stages: Any = list(getattr(network, "feature_info", []))
+        stages: Any = list(getattr(within, "feature_info", []))
         for position in np.unique(np.linspace(0, len(stages) - 1, min(len(stages), _MOST_STAGES)).round()):
             stage = stages[int(position)]
-            if stage["module"] in dict(network.named_modules()):
-                module = network.get_submodule(stage["module"])
+            if stage["module"] in dict(within.named_modules()):
+                module = within.get_submodule(stage["module"])
                 module.register_forward_hook(lambda _, __, output, stage=stage: self._record(output, stage["num_chs"]))
 
     def _record(self, output: Any, channels: int) -> None:

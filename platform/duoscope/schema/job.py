@@ -25,6 +25,8 @@ class DataSettings(Settings):
     #: Shares of the labelled rows, where the data has no split.
     val: float = Field(0.1, ge=0, lt=1)
     test: float = Field(0.2, ge=0, lt=1)
+    #: The split has a seed of its own, so that jobs with different seeds are scored on the same rows.
+    split_seed: int = 0
 
     @model_validator(mode="after")
     def _leave_rows_to_train_on(self) -> Self:

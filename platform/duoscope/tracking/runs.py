@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from mlflow.entities import Metric, Param
+from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
 
@@ -25,6 +26,23 @@ class Run:
     def start(cls, experiment: str, name: str, tags: Mapping[str, str]) -> Self:
         info = client().create_run(experiment, run_name=name, tags=dict(tags)).info
         return cls(info.run_id, experiment, info.artifact_uri)
+
+    @classmethod
+    def reopen(cls, run_id: str) -> Self | None:
+        """The run, marked as running again; or None if it has been deleted."""
+        try:
+            info = client().get_run(run_id).info
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
+        if info.lifecycle_stage != "active":
+            return None
+        client().update_run(run_id, "RUNNING")
+        return cls(run_id, info.experiment_id, info.artifact_uri)
+
+    def last_step(self, metric: str) -> int:
+        return max((entry.step for entry in client().get_metric_history(self.id, metric)), default=0)
 
     def child(self, name: str) -> Self:
         return self.start(self.experiment, name, {"mlflow.parentRunId": self.id})

@@ -37,7 +37,7 @@ def build(job: BuildJob) -> dict[str, Any]:
     job = job.model_copy(update={"svm": fill_svm_grid(job.svm), "combiner": combiner})
     kinds = {name: feature_class(name) for name in job.features}
     collection, notes = settle_leaks(load_collection(job.data), job.data)
-    collection = assign_splits(collection, job.data, job.seed, earlier_splits(job.name))
+    collection = assign_splits(collection, job.data, earlier_splits(job.name))
     training = Training(collection, job) if collection.label_counts else None
     topics = read_judged_topics(job.topics, job.qrels, collection) if job.topics and job.qrels else None
     features = _configure(kinds, collection, job)
@@ -47,7 +47,7 @@ def build(job: BuildJob) -> dict[str, Any]:
         extraction = Extraction(collection, [*features, THUMBNAILS], Preprocessing())
         with runtime() if training else nullcontext():
             extracted = fill_cache(extraction)
-            with step("Encoding"):
+            with step("Encoding", quiet=True):
                 fit_on = training.mask if training else ~(collection.in_split("test") | collection.in_split("val"))
                 fitted = {feature.name: extraction.fit(feature, fit_on, job.seed) for feature in features}
                 judge = training.familiarity(extraction, fitted) if training else None

@@ -8,7 +8,7 @@ import numpy as np
 from duoscope.classify.ensemble import Ensemble
 from duoscope.classify.familiarity import Familiarity
 from duoscope.classify.selection import Surface, SvmTrial, best_setting
-from duoscope.cluster.extract import fill_cache
+from duoscope.cluster.extract import extract_all
 from duoscope.data.collection import Collection
 from duoscope.data.perturbation import Perturbed
 from duoscope.data.splits import deal, identities, units
@@ -104,11 +104,8 @@ class Training:
         clean = extraction.signatures(judge, rows)
         # Rows are sorted by class, so every class is among these.
         some = np.unique(np.linspace(0, len(rows) - 1, _MOST_PERTURBED).astype(int))
-        copies = Extraction(
-            extraction.collection.take(rows[some]), [judge], Perturbed(**vars(extraction.preprocessing))
-        )
-        fill_cache(copies, "perturbed copies")
-        perturbed = copies.signatures(judge, np.arange(len(some)))
+        copies = extraction.collection.take(rows[some])
+        perturbed = judge.signature(extract_all(judge, copies, Perturbed(**vars(extraction.preprocessing))))
 
         held_out: list[list[np.ndarray]] = [[], []]
         for fold in np.unique(folds[some]):

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from duoscope.cluster.extract import fill_cache
+from duoscope.cluster.extract import extract_all, fill_cache
 from duoscope.data.collection import Collection
 from duoscope.data.reading import load_collection
 from duoscope.data.topics import Judgments, Topic
@@ -24,12 +24,35 @@ from duoscope.models.pipeline import Pipeline
 from duoscope.progress import notice, step
 from duoscope.schema.answers import DEFAULT_FUSION
 from duoscope.schema.evaluate import Evaluation
-from duoscope.workflows.models import load_pipeline
+from duoscope.schema.job import DataSettings
+from duoscope.workflows.models import load
 from duoscope.workflows.recording import record_results, start_run
+
+if TYPE_CHECKING:
+    from duoscope.models.network import Network
 
 
 def evaluate(reference: str | Path, settings: Evaluation) -> dict[str, Any]:
-    pipeline = load_pipeline(reference, settings.threshold)
+    model = load(reference, settings.threshold)
+    return _evaluate_pipeline(model, settings) if isinstance(model, Pipeline) else _evaluate_network(model, settings)
+
+
+def _evaluate_network(model: Any, settings: Evaluation) -> dict[str, Any]:
+    if settings.topics:
+        raise DuoscopeError(f"{model.name} is a network, which has no index to search for topics.")
+    collection = load_collection(settings.data or DataSettings.parse(model.job["data"]))
+    collection = collection.where(collection.has("image"))
+    if not settings.data:
+        collection = collection.with_column("split", model.splits.lookup(collection))
+    rows, described, left_out = unseen_rows(model, collection)
+    require_rows(model, collection, rows, left_out)
+    with step("Evaluating"):
+        report = start_report(model, collection, left_out)
+        metrics = assess_network(model, report, collection.where(rows), described, settings.by)
+    return record_evaluation(model, settings, collection, metrics | {"left_out": left_out}, report)
+
+
+def _evaluate_pipeline(pipeline: Pipeline, settings: Evaluation) -> dict[str, Any]:
     topics = None
     if settings.topics and settings.qrels:
         topics = read_judged_topics(settings.topics, settings.qrels, pipeline.index.items)
@@ -58,11 +81,15 @@ def held_out_rows(collection: Collection) -> tuple[np.ndarray, str]:
     return collection.in_split(split) & collection.has("label"), f"{split} rows"
 
 
-def unseen_rows(model: Model, collection: Collection) -> tuple[np.ndarray, str, int]:
-    """(n,) the rows to evaluate on, what to call them, and how many were left out as fitted on."""
+def unseen_rows(model: Model, collection: Collection, *, kept: bool = False) -> tuple[np.ndarray, str, int]:
+    """(n,) the rows to evaluate on, what to call them, and how many were left out as fitted on.
+
+    None is left out of a leaking split that the user chose to have `kept`.
+    """
     rows, described = held_out_rows(collection) if collection.has("split").any() else (collection.has("label"), "rows")
     # Only a network makes choices on its val rows.
     seen = np.isin(np.array(model.splits.lookup(collection), object), ["train", "val"][: 1 + (model.kind == "network")])
+    seen &= not kept
     return rows & ~seen, described, int((rows & seen).sum())
 
 
@@ -94,6 +121,20 @@ def record_evaluation(
             "report": record_results(run, metrics, report),
             **metrics,
         }
+
+
+def assess_network(
+    model: "Network", report: Report, items: Collection, described: str, by: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Measure the network on held-out `items`, adding what it finds to `report`."""
+    from duoscope.evaluation.network_sections import latent_section, picture_sections
+
+    extracted = extract_all(model.feature, items, model.preprocessing)
+    predictions = model.predict_extracted(extracted)
+    classification = score_predictions(items, predictions, model.classes, by)
+    add_classification(report, classification, described)
+    report.sections += [*picture_sections(model, items, predictions), latent_section(model, items, extracted)]
+    return {"classification": classification, "retrieval": None}
 
 
 def assess_pipeline(

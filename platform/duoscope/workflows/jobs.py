@@ -10,7 +10,11 @@ from duoscope.schema.job import Job
 from duoscope.schema.settings import assign, find_preset, read_yaml
 
 #: Each kind of job's settings, and its workflow.
-KINDS = {"build": ("duoscope.schema.build:BuildJob", "duoscope.workflows.build:build")}
+KINDS = {
+    "build": ("duoscope.schema.build:BuildJob", "duoscope.workflows.build:build"),
+    "train": ("duoscope.schema.train:TrainJob", "duoscope.workflows.train:train"),
+    "compare": ("duoscope.schema.train:CompareJob", "duoscope.workflows.compare:compare"),
+}
 
 
 def make_job(changes: Mapping[str, Any], file: str | Path | None = None) -> Job:

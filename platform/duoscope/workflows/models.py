@@ -12,6 +12,7 @@ from duoscope.schema.stored import MANIFEST, ModelReader
 from duoscope.workspace import atomically
 
 if TYPE_CHECKING:
+    from duoscope.models.network import Network
     from duoscope.models.pipeline import Pipeline
 
 
@@ -49,6 +50,15 @@ def load_pipeline(reference: str | Path, threshold: float | None = None) -> "Pip
             f"{model.name} is a network, which has no index. Make one with "
             f"`duoscope build DATA --name NAME --features network/{model.name}`."
         )
+    return model
+
+
+def load_network(reference: str | Path) -> "Network":
+    from duoscope.models.network import Network
+
+    model = load(reference)
+    if not isinstance(model, Network):
+        raise DuoscopeError(f"{model.name} is a pipeline. Give a network, which `duoscope train` makes.")
     return model
 
 

@@ -1,24 +1,62 @@
 """What every job leaves in MLflow: one run, its job, its report and a registry version."""
 
-from collections.abc import Callable, Mapping
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import yaml
+from filelock import FileLock, Timeout
 
 from duoscope.data.collection import Collection
+from duoscope.errors import Diverged, DuoscopeError
 from duoscope.evaluation.report import Report
+from duoscope.progress import notice
 from duoscope.tracking import registry
 from duoscope.tracking.runs import Run, experiment_for
-from duoscope.workspace import workspace
+from duoscope.workspace import atomically, workspace
 
 
-def start_run(name: str, kind: str, job: Mapping[str, Any], collection: Collection) -> Run:
-    run = Run.start(experiment_for(name), kind, {"duoscope.kind": kind, "duoscope.data": collection.fingerprint()})
+def start_run(name: str, kind: str, job: Mapping[str, Any], collection: Collection, parent: Run | None = None) -> Run:
+    run = parent.child(kind) if parent else Run.start(experiment_for(name), kind, {"duoscope.kind": kind})
     run.log(params={**job, "data_fingerprint": collection.fingerprint(), "items": len(collection)})
     run.attach("job.yaml", yaml.safe_dump(dict(job), sort_keys=False, allow_unicode=True))
     return run
+
+
+@contextmanager
+def resumable_run(
+    key: str, job: Mapping[str, Any], collection: Collection, parent: Run | None = None
+) -> Iterator[tuple[Run, Path]]:
+    """A run, and a folder for its progress, that a killed job with the same `key` gets back.
+
+    The folder is removed when the job ends well, or in a way that running it again would not mend.
+    """
+    folder, lock = workspace("checkpoints") / key, FileLock(workspace("locks") / key)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise DuoscopeError(f"The very same job, {job['name']}, is running in this workspace already.") from None
+    try:
+        marker = folder / "run-id"
+        if marker.exists() and (run := Run.reopen(marker.read_text())):
+            notice(f"Resuming run {run.id}.")
+        else:
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            run = start_run(job["name"], job["kind"], job, collection, parent)
+            with atomically(marker) as scratch:
+                scratch.write_text(run.id)
+        with run.active():
+            yield run, folder
+        shutil.rmtree(folder)
+    except Diverged:
+        shutil.rmtree(folder)
+        raise
+    finally:
+        lock.release()
 
 
 def record_results(run: Run, metrics: Mapping[str, Any], report: Report) -> str:

@@ -1,0 +1,131 @@
+"""The training loop on Ray Train."""
+
+import math
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+import ray.train
+from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.torch.config import _setup_torch_process_group, _TorchBackend
+from ray.util.queue import Queue
+
+from duoscope.cluster.runtime import is_on_loopback, quietly
+from duoscope.errors import DuoscopeError
+from duoscope.networks.checkpoint import Checkpoint, Epoch
+from duoscope.networks.hardware import keep_freed_memory
+from duoscope.networks.loop import Trainer
+from duoscope.networks.plan import Plan
+
+#: Beyond this, another worker does more for a CPU job than another thread.
+_MOST_CPUS_A_WORKER = 16
+
+
+def place_workers(wanted: int | None, batch: int) -> tuple[int, dict[str, int]]:
+    """How many workers, and each one's resources. Refuses what Ray Train would wait for without end."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    kind = "GPU" if any(node.get("GPU", 0) >= 1 for node in nodes) else "CPU"
+    room = [int(node.get(kind, 0)) for node in nodes]
+    workers = wanted or (max(min(sum(room), batch // 2), 1) if kind == "GPU" else 1)
+    if workers > sum(room):
+        raise DuoscopeError(
+            f"{workers} workers need a {kind} each, and the cluster has {sum(room)}. Use --workers {sum(room)} or fewer."
+        )
+    if batch < 2 * workers:
+        raise DuoscopeError(f"A batch of {batch} is too small for {workers} workers: each needs two rows of it.")
+    if kind == "GPU":
+        cpus = min(math.floor(node.get("CPU", 0) / node["GPU"]) for node in nodes if node.get("GPU", 0) >= 1)
+        return workers, {"GPU": 1, "CPU": min(cpus, 4)}
+    shares = range(_MOST_CPUS_A_WORKER, 0, -1)
+    return workers, {"CPU": next(share for share in shares if sum(cpus // share for cpus in room) >= workers)}
+
+
+def train_on_ray(plan: Plan, storage: Path, on_epoch: Callable[[int, Epoch], None]) -> Checkpoint:
+    """Train, going on from the last checkpoint in `storage` if there is one. Returns the trained network.
+
+    `on_epoch` gets each epoch's number over all stages, and its figures. After a restart, some come again.
+    """
+    assert plan.loop.batch
+    workers, resources = place_workers(plan.loop.workers, plan.loop.batch)
+    news, errors = Queue(actor_options={"num_cpus": 0}), []
+
+    def listen() -> None:
+        try:
+            while (message := news.get()) is not None:
+                errors.append(message) if isinstance(message, Exception) else on_epoch(*message)
+        except Exception as error:  # raised below, unless the job has ended already
+            errors.append(error)
+
+    listener = threading.Thread(target=listen, daemon=True)
+    listener.start()
+    trainer = TorchTrainer(
+        _work,
+        train_loop_config={"plan": [ray.put(plan)], "news": news},
+        torch_config=_LoopbackConfig() if is_on_loopback() else TorchConfig(),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=workers, use_gpu="GPU" in resources, resources_per_worker=dict(resources)
+        ),
+        run_config=ray.train.RunConfig(
+            name="train",
+            storage_path=str(storage),
+            checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
+            failure_config=ray.train.FailureConfig(max_failures=plan.loop.restarts, controller_failure_limit=3),
+        ),
+    )
+    with quietly("ray.train"):
+        result = trainer.fit()
+    news.put(None)
+    listener.join()
+    news.shutdown()
+    if errors:
+        raise errors[0]
+    assert result.checkpoint
+    with result.checkpoint.as_directory() as folder:
+        return Checkpoint.load(Path(folder))
+
+
+def _work(config: dict[str, Any]) -> None:
+    keep_freed_memory()
+    resume, first = None, ray.train.get_context().get_world_rank() == 0
+    if saved := ray.train.get_checkpoint():
+        with saved.as_directory() as folder:
+            resume = Checkpoint.load(Path(folder))
+    trainer = Trainer(ray.get(config["plan"][0]), resume)
+    try:
+        for event in trainer.run():
+            if isinstance(event, Checkpoint):
+                with tempfile.TemporaryDirectory() as folder:
+                    if first:
+                        event.save(Path(folder))
+                    ray.train.report({}, ray.train.Checkpoint.from_directory(folder) if first else None)
+            elif first:
+                config["news"].put((len(trainer.position.history), event))
+    except DuoscopeError as error:  # every worker gets it at the same step, and a restart would get it again
+        config["news"].put(error)
+
+
+class _LoopbackBackend(_TorchBackend):
+    """Meets through a file. Torch's TCP store listens on every interface, whatever its address, and trusts all."""
+
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        size = len(worker_group)
+        backend = "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo"
+        store = Path(tempfile.mkdtemp(dir=ray._private.worker.global_worker.node.get_session_dir_path()), "store")
+        arguments = {"backend": backend, "world_size": size, "init_method": store.as_uri()}
+        ray.get(
+            [
+                worker_group.execute_single_async(rank, _setup_torch_process_group, world_rank=rank, **arguments)
+                for rank in range(size)
+            ]
+        )
+
+
+@dataclass
+class _LoopbackConfig(TorchConfig):
+    @property
+    def backend_cls(self) -> Any:
+        return _LoopbackBackend

@@ -1,0 +1,81 @@
+"""A trained network as a model: calibrated, and aware of what is unfamiliar."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import softmax
+
+from duoscope.classify.familiarity import Familiarity
+from duoscope.data.images import Preprocessing
+from duoscope.data.splits import SplitRecord
+from duoscope.features.base import Picture
+from duoscope.features.network import NetworkFeature
+from duoscope.features.registry import load_feature, save_feature
+from duoscope.models.base import Model, Predictions
+from duoscope.schema.stored import Arrays, ModelReader, ModelWriter
+
+
+class Network(Model):
+    """`aids` gives the weights that only training uses, such as a decoder's; fine-tuning starts from them."""
+
+    kind = "network"
+
+    def __init__(
+        self,
+        job: dict[str, Any],
+        preprocessing: Preprocessing,
+        classes: list[str],
+        feature: NetworkFeature,
+        temperature: float,
+        familiarity: Familiarity,
+        splits: Callable[[], SplitRecord],
+        aids: Callable[[], Arrays],
+    ) -> None:
+        self.job, self.preprocessing, self.classes, self.feature = job, preprocessing, classes, feature
+        self.temperature, self.familiarity, self._splits, self.aids = temperature, familiarity, splits, aids
+
+    @cached_property
+    def splits(self) -> SplitRecord:
+        return self._splits()
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"architecture": self.feature.settings}
+
+    def predict(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Predictions:
+        present = np.array([picture is not None for picture in pictures])
+        predictions = Predictions(np.zeros((len(pictures), len(self.classes))), ~present)
+        if present.any():
+            found = self.predict_extracted(self.feature.extract([picture for picture in pictures if picture]))
+            predictions.probabilities[present], predictions.unfamiliar[present] = found.probabilities, found.unfamiliar
+        return predictions
+
+    def predict_extracted(self, extracted: np.ndarray) -> Predictions:
+        probabilities = softmax(self.feature.logits(extracted).astype(float) / self.temperature, axis=1)
+        return Predictions(probabilities, self.familiarity.novelty(self.feature.signature(extracted)) > self.threshold)
+
+    def save(self, folder: Path) -> None:
+        writer = ModelWriter(folder)
+        save_feature(self.feature, writer, "network")
+        writer.arrays("aids", self.aids())
+        writer.arrays("familiarity", vars(self.familiarity))
+        writer.table("splits", self.splits.to_table())
+        model = {"classes": self.classes, "temperature": self.temperature, "preprocessing": vars(self.preprocessing)}
+        writer.finish(self.kind, model | {"job": self.job})
+
+    @classmethod
+    def load(cls, reader: ModelReader) -> Self:
+        model, feature = reader.manifest.model, load_feature(reader, "network")
+        assert isinstance(feature, NetworkFeature)
+        return cls(
+            model["job"],
+            Preprocessing(**model["preprocessing"]),
+            model["classes"],
+            feature,
+            model["temperature"],
+            Familiarity(**reader.arrays("familiarity")),
+            lambda: SplitRecord.from_table(reader.table("splits")),
+            lambda: reader.arrays("aids"),
+        )

@@ -1,0 +1,62 @@
+"""A training job's whole state, as safetensors and JSON."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+Tensors = dict[str, Tensor]
+#: One epoch's `stage`, `epoch`, and its `train` and `val` figures.
+Epoch = dict[str, Any]
+
+
+@dataclass
+class Position:
+    """How far training has come. The learning rate and every random number follow from the seed and this."""
+
+    stage: int = 0
+    step: int = 0
+    best_loss: float | None = None
+    best_epoch: int = 0
+    history: list[Epoch] = field(default_factory=list)
+
+
+@dataclass
+class Checkpoint:
+    position: Position
+    network: Tensors
+    optimiser: Tensors = field(default_factory=dict)
+    #: The stage's weights at its best validation loss.
+    best: Tensors = field(default_factory=dict)
+    #: Sums over the epoch so far.
+    totals: Tensors = field(default_factory=dict)
+
+    def save(self, folder: Path) -> None:
+        for name in ("network", "optimiser", "best", "totals"):
+            tensors = {key: value.detach().cpu().contiguous() for key, value in getattr(self, name).items()}
+            save_file(tensors, folder / f"{name}.safetensors")
+        (folder / "position.json").write_text(json.dumps(asdict(self.position)))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        position = Position(**json.loads((folder / "position.json").read_text()))
+        return cls(position, **{file.stem: load_file(file) for file in folder.glob("*.safetensors")})
+
+
+def optimiser_tensors(optimiser: Any) -> Tensors:
+    states = optimiser.state_dict()["state"]
+    return {f"{index}.{name}": value for index, state in states.items() for name, value in state.items()}
+
+
+def restore_optimiser(optimiser: Any, tensors: Tensors) -> None:
+    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+    states: dict[int, Tensors] = {}
+    for key, value in tensors.items():
+        index, name = key.split(".")
+        like = parameters[int(index)].detach()
+        # The fused optimiser needs its state laid out as the parameter is, and the file holds it contiguous.
+        states.setdefault(int(index), {})[name] = like.clone().copy_(value) if value.shape == like.shape else value
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": states})
