@@ -1,5 +1,8 @@
-# C and gamma of each feature's RBF SVM. `build` searches this space.
+# C and gamma of each feature's RBF SVM. `build` searches this space from coarse to fine, and past its edges
+# where the best setting lies on one.
+job:
+  kind: build
 parameters:
-  svm.C: {grid: [0.5, 2, 8, 32, 128]}
+  svm.C: {log_uniform: [0.5, 32]}
   # In units of 1 / the mean squared distance between training rows.
-  svm.gamma: {grid: [0.25, 0.5, 1, 2, 4]}
+  svm.gamma: {log_uniform: [0.25, 4]}

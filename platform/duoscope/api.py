@@ -22,6 +22,11 @@ def train(data: str | Path, name: str, **settings: Any) -> Result:
     return run(None, kind="train", name=name, **_with_data(data, settings))
 
 
+def tune(data: str | Path, name: str, space: str | Path, **settings: Any) -> Result:
+    """Search a space of settings, and register the best: `tune("scans", "retina", "dual-stream-loss", trials=24)`."""
+    return run(None, kind="tune", name=name, space=str(space), **_with_data(data, settings))
+
+
 def run(job: str | Path | None, /, **settings: Any) -> Result:
     """Run a job file or preset, with `settings` in place of its own."""
     from duoscope.workflows.jobs import make_job, run_job

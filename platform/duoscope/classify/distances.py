@@ -1,5 +1,6 @@
 """Squared distances between feature vectors, on a scale that is the same for every feature."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -40,6 +41,15 @@ def squared_distances(left: Any, right: Any, right_norms: np.ndarray | None = No
     distances += squared_norms(left)[:, None]
     distances += squared_norms(right) if right_norms is None else right_norms
     return np.maximum(distances, 0, out=distances)
+
+
+def mean_squared_distances(left: Sequence[Any], right: Sequence[Any]) -> np.ndarray:
+    """The same for concatenated features, given as a block each. The mean between training rows is still 1."""
+    total = squared_distances(left[0], right[0])
+    for one, other in zip(left[1:], right[1:], strict=True):
+        total += squared_distances(one, other)
+    total /= len(left)
+    return total
 
 
 def rbf(distances: np.ndarray, gamma: float) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The paper's classifier: an SVM for each feature, combined by MLR or by their product."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,8 +9,10 @@ from typing import Literal, Self
 import numpy as np
 
 from duoscope.classify.distances import Scaler, squared_distances, squared_norms
+from duoscope.classify.labels import Labels
 from duoscope.classify.mlr import Mlr
 from duoscope.classify.product import Product
+from duoscope.classify.selection import Setting
 from duoscope.classify.svm import Svm, SvmProblem
 from duoscope.data.vectors import Part, Vectors, pack, unpack
 from duoscope.schema.stored import ModelReader, ModelWriter
@@ -61,28 +64,54 @@ class Ensemble:
         references = Vectors(scaled, {name: vectors.has(name) for name in parts}, vectors.count)
         return cls(classes, chosen, parts, machines, scalers, references)
 
-    def problem(self, machine: str, targets: np.ndarray, folds: np.ndarray) -> SvmProblem:
+    def problem(self, machine: str, labels: Labels, among: np.ndarray | None = None) -> SvmProblem:
+        """The SVM's training rows: all that have its features, or those of them `among` (n,)."""
         rows = _having(self.references, self.machines[machine])
-        blocks = [self.references.matrices[name][rows] for name in self.machines[machine]]
-        return SvmProblem(blocks, targets[rows], folds[rows])
+        if among is not None and len(np.unique(labels.targets[rows & among])) > 1:
+            rows = rows & among
+        return SvmProblem([self.references.matrices[name][rows] for name in self.machines[machine]], labels.take(rows))
 
-    def fit(self, settings: Mapping[str, tuple[float, float]], targets: np.ndarray, folds: np.ndarray) -> "OutOfFold":
-        """Fit each SVM at its (gamma, C), then the combiners on the SVMs' out-of-fold probabilities."""
+    def fit(self, settings: Mapping[str, Setting], labels: Labels, landmarks: np.ndarray | None = None) -> np.ndarray:
+        """Fit each SVM at its (gamma, C), then the combiners on the SVMs' out-of-fold probabilities.
+
+        Args:
+            landmarks: (n,) if given, the SVMs are approximations on these rows, and only these are kept.
+
+        Returns:
+            (n, m) each row's probabilities from SVMs and a combiner that were fitted without it.
+        """
+        if landmarks is not None:
+            # Where few rows have a feature, or a pair of them, the sample might hold none of those.
+            landmarks = landmarks.copy()
+            for features in self.machines.values():
+                landmarks[np.flatnonzero(_having(self.references, features))[:2]] = True
         votes = {}
         for machine, features in self.machines.items():
-            self.svms[machine], held_out = self.problem(machine, targets, folds).fit(*settings[machine])
-            votes[machine] = self._spread(machine, _having(self.references, features), held_out)
-        probabilities: dict[Case, np.ndarray] = {}
-        for system in self.systems:
-            for case in CASES:
-                if members := self.members(system, case):
-                    rows = _having(self.references, [name for member in members for name in self.machines[member]])
-                    stacked = np.stack([votes[member][rows] for member in members], axis=2)
-                    self.combiners[system, case], fitted = _COMBINERS[system].fit(stacked, targets[rows], folds[rows])
-                    if system == self.chosen:
-                        probabilities[case] = np.zeros((len(rows), len(self.classes)))
-                        probabilities[case][rows] = fitted
-        return OutOfFold(votes, probabilities)
+            problem, rows = self.problem(machine, labels), _having(self.references, features)
+            if landmarks is None:
+                self.svms[machine], held_out = problem.fit(*settings[machine])
+            else:
+                from duoscope.classify.nystroem import fit_nystroem
+
+                fitted = fit_nystroem(problem.blocks, labels.take(rows), landmarks[rows], *settings[machine])
+                self.svms[machine], held_out = fitted
+            votes[machine] = self._spread(machine, rows, held_out)
+
+        cases = self.cases(self.references)
+        probabilities = np.zeros((len(cases), len(self.classes)))
+        for system, case in itertools.product(self.systems, CASES):
+            if members := self.members(system, case):
+                rows = _having(self.references, [name for member in members for name in self.machines[member]])
+                stacked, fair = np.stack([votes[member] for member in members], axis=2), rows & labels.trusted
+                combiner, held_out = _COMBINERS[system].fit(stacked[fair], labels.targets[fair], labels.folds[fair])
+                self.combiners[system, case] = combiner
+                if system == self.chosen:
+                    answers = combiner.probabilities(stacked)
+                    answers[fair] = held_out
+                    probabilities[cases == case] = answers[cases == case]
+        if landmarks is not None:
+            self.references = self.references.take(np.flatnonzero(landmarks))
+        return probabilities
 
     @property
     def systems(self) -> list[System]:
@@ -176,15 +205,6 @@ class Ensemble:
                         **reader.arrays(f"classifier/{system}-{case}")
                     )
         return ensemble
-
-
-@dataclass
-class OutOfFold:
-    """What the training rows get from classifiers that were fitted without them."""
-
-    votes: Votes
-    #: For each case, (n, m) as if the row had just those parts; zeros where it lacks one.
-    probabilities: dict[Case, np.ndarray]
 
 
 def _having(vectors: Vectors, features: list[str]) -> np.ndarray:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from duoscope.classify.coupling import couple, fit_sigmoids
-from duoscope.classify.distances import rbf, squared_distances
+from duoscope.classify.distances import mean_squared_distances, rbf
+from duoscope.classify.labels import Labels
 
 
 @dataclass
@@ -18,7 +19,8 @@ class Svm:
     classes: np.ndarray
     starts: np.ndarray
     gamma: np.ndarray
-    #: (m - 1, n) and (pairs,), as `smo.solve_pairs` lays them out.
+    #: (m - 1, n) and (pairs,), as `smo.solve_pairs` lays them out. An approximate SVM has no `starts`, and
+    #: its coefficients are (pairs, landmarks).
     coefficients: np.ndarray
     intercepts: np.ndarray
     #: (2, pairs) Platt's sigmoids.
@@ -26,11 +28,20 @@ class Svm:
 
     def decisions(self, distances: np.ndarray) -> np.ndarray:
         """(q, n) squared distances to the training rows, to (q, pairs) decision values."""
-        return _decide(rbf(distances, float(self.gamma)), self.starts, self.coefficients, self.intercepts)
+        kernel = rbf(distances, float(self.gamma))
+        if not len(self.starts):
+            return kernel @ self.coefficients.T + self.intercepts
+        return _decide(kernel, self.starts, self.coefficients, self.intercepts)
 
     def probabilities(self, distances: np.ndarray) -> np.ndarray:
         """(q, m), Eq. 2."""
         return couple(self.decisions(distances), self.sigmoids, len(self.classes))
+
+
+def calibrated(decisions: np.ndarray, targets: np.ndarray, trusted: np.ndarray, classes: int) -> tuple[Any, Any]:
+    """Sigmoids from the `trusted` rows' out-of-fold `decisions`, and (n, m) every row's probabilities."""
+    sigmoids = fit_sigmoids(decisions[trusted], targets[trusted], classes)
+    return sigmoids, couple(decisions, sigmoids, classes)
 
 
 class SvmProblem:
@@ -38,53 +49,54 @@ class SvmProblem:
 
     Args:
         blocks: Scaled vectors (n, d) of one feature, or of several to be concatenated, sorted by class.
-        targets: (n,) classes.
-        folds: (n,) the fold in which each row is held out.
     """
 
-    def __init__(self, blocks: Sequence[Any], targets: np.ndarray, folds: np.ndarray) -> None:
-        assert (np.diff(targets) >= 0).all()
-        self.blocks, self.folds = blocks, folds
-        self.classes, self.targets = np.unique(targets, return_inverse=True)
+    def __init__(self, blocks: Sequence[Any], labels: Labels) -> None:
+        assert (np.diff(labels.targets) >= 0).all()
+        self.blocks, self.folds = blocks, labels.folds
+        self.trusted = labels.trusted | ~labels.trusted.any()
+        self.classes, self.targets = np.unique(labels.targets, return_inverse=True)
         self.starts = np.searchsorted(self.targets, np.arange(len(self.classes) + 1))
+
+    @property
+    def scored_folds(self) -> np.ndarray:
+        return self.folds[self.trusted]
 
     @cached_property
     def distances(self) -> np.ndarray:
-        total = squared_distances(self.blocks[0], self.blocks[0])
-        for block in self.blocks[1:]:
-            total += squared_distances(block, block)
-        total /= len(self.blocks)
-        np.fill_diagonal(total, 0)
-        return total
+        distances = mean_squared_distances(self.blocks, self.blocks)
+        np.fill_diagonal(distances, 0)
+        return distances
 
-    def cross_validate(self, gamma: float, costs: Sequence[float]) -> np.ndarray:
-        """(c,) for each C, the mean over the folds of the accuracy of one-against-one voting."""
-        order = np.argsort(costs)
-        accuracies = [
-            [np.mean(_vote(values, len(self.classes)) == self.targets[held_out]) for values in decisions]
-            for held_out, decisions in self._fold_decisions(rbf(self.distances, gamma), np.array(costs)[order])
-        ]
-        return np.mean(accuracies, axis=0)[np.argsort(order)]
+    def cross_validate(self, gamma: float, costs: Sequence[float], folds: Sequence[int]) -> np.ndarray:
+        """(folds, costs) the accuracy of one-against-one voting. `costs` must ascend."""
+        accuracies = []
+        for held_out, decisions in self._fold_decisions(rbf(self.distances, gamma), costs, folds):
+            right = [_vote(values, len(self.classes)) == self.targets[held_out] for values in decisions]
+            accuracies.append(np.mean(right, axis=1, where=self.trusted[held_out]))
+        return np.array(accuracies)
 
     def fit(self, gamma: float, cost: float) -> tuple[Svm, np.ndarray]:
         """The SVM on all rows, and (n, m) each row's probabilities from the fold that held it out."""
         kernel, classes = rbf(self.distances, gamma), len(self.classes)
         decisions = np.empty((len(kernel), classes * (classes - 1) // 2), np.float32)
-        for held_out, values in self._fold_decisions(kernel, np.array([cost])):
+        for held_out, values in self._fold_decisions(kernel, [cost], np.unique(self.folds).tolist()):
             decisions[held_out] = values[0]
-        sigmoids = fit_sigmoids(decisions, self.targets, classes)
-        coefficients, intercepts = self._solve(kernel, np.ones((1, len(kernel)), bool), np.array([cost]))
-        svm = Svm(self.classes, self.starts, np.array(gamma), coefficients[0, 0], intercepts[0, 0], sigmoids)
-        return svm, couple(decisions, sigmoids, classes)
+        sigmoids, probabilities = calibrated(decisions, self.targets, self.trusted, classes)
+        coefficients, intercepts = self._solve(kernel, np.ones((1, len(kernel)), bool), [cost])
+        return Svm(
+            self.classes, self.starts, np.array(gamma), coefficients[0, 0], intercepts[0, 0], sigmoids
+        ), probabilities
 
-    def _solve(self, kernel: np.ndarray, training: np.ndarray, costs: np.ndarray) -> tuple[Any, Any]:
+    def _solve(self, kernel: np.ndarray, training: np.ndarray, costs: Sequence[float]) -> tuple[Any, Any]:
         from duoscope.classify.smo import solve_pairs  # predicting needs no compiler
 
-        return solve_pairs(kernel, self.starts, training, costs.astype(float))
+        assert list(costs) == sorted(costs)
+        return solve_pairs(kernel, self.starts.copy(), training, np.array(costs, float))
 
-    def _fold_decisions(self, kernel: np.ndarray, costs: np.ndarray) -> Any:
+    def _fold_decisions(self, kernel: np.ndarray, costs: Sequence[float], folds: Sequence[int]) -> Any:
         """Yield each fold's mask of held-out rows, and their decision values (c, rows, pairs)."""
-        held_out = np.unique(self.folds)[:, None] == self.folds
+        held_out = np.array(folds)[:, None] == self.folds
         for rows, coefficients, intercepts in zip(held_out, *self._solve(kernel, ~held_out, costs), strict=True):
             yield rows, _decide(kernel[rows], self.starts, coefficients, intercepts)
 

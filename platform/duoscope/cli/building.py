@@ -84,6 +84,24 @@ def train(
 
 
 @app.command()
+def tune(
+    data: Data,
+    name: Name,
+    space: Annotated[
+        str, Option(help="A YAML file, or dual-stream-loss, inception-attributes, regularisation or svm.")
+    ],
+    trials: Annotated[int | None, Option(help="How many trials; by default 24, or all of a grid.")] = None,
+    minutes: Annotated[float | None, Option(help="Start no trial after this long.")] = None,
+    skip_bad: SkipBad = False,
+    set_: Set = None,
+    json: Json = False,
+) -> None:
+    """Search a space of settings and register the best. Run it again to resume a campaign that was stopped."""
+    changes = settings(set_, name=name, space=space, trials=trials, minutes=minutes, skip_bad=skip_bad)
+    printing.show(duoscope.tune(data, **changes), json, printing.results)
+
+
+@app.command()
 def run(
     job: Annotated[str, Argument(help="A YAML job file, or the name of a preset.")],
     data: Annotated[Path | None, Argument(help="The collection, instead of the file's.")] = None,

@@ -56,6 +56,11 @@ def results(result: dict[str, Any]) -> None:
     if variants := result.get("variants"):
         spreads = [[name, *map(_spread, scores.values())] for name, scores in variants.items()]
         table(["variant", *next(iter(variants.values()))], spreads)
+    if "job_file" in result:
+        best = ", ".join(f"{key}={value}" for key, value in result["best"].items())
+        lines += [("Trials", result["trials"]), ("Best", best), ("Job file", result["job_file"])]
+    if "verdict" in result:
+        lines.append(("Lead", result["verdict"]))
     if "report" in result:
         lines.append(("Report", result["report"]))
     for name, value in lines:
@@ -136,6 +141,10 @@ def demo(result: dict[str, Any]) -> None:
     hits(result["search"])
     say()
     results(result | {"champion": None})
+    if result["network"]:
+        say()
+        say("A tiny autoencoder network, trained from scratch:")
+        results(result["network"] | {"champion": None})
     if result["synthetic"]:
         say("These figures are on synthetic phantoms.")
     say(f"Next: duoscope serve {result['model']}")

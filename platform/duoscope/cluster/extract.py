@@ -19,17 +19,23 @@ FEWEST_IMAGES_FOR_RAY = 500
 Results = Iterator[tuple[Chunk, dict[str, np.ndarray]]]
 
 
-def fill_cache(extraction: Extraction, title: str = "Extracting features of {:,} images") -> int:
-    """Extract whatever the cache lacks. Returns how many images that took."""
+def fill_cache(
+    extraction: Extraction, title: str = "Extracting features of {:,} images", *, local: bool = False
+) -> int:
+    """Extract whatever the cache lacks. Returns how many images that took.
+
+    While a campaign's trials hold every CPU, it must be `local`: tasks would wait for ever.
+    """
     chunks = extraction.missing()
     count = sum(len(chunk.paths) for chunk in chunks)
-    if count >= FEWEST_IMAGES_FOR_RAY and not is_running():
+    local = local or count < FEWEST_IMAGES_FOR_RAY
+    if not local and not is_running():
         with runtime():
             return fill_cache(extraction, title)
     if count:
         here = ((chunk, chunk.extract(extraction.features, extraction.preprocessing)) for chunk in chunks)
         with step(title.format(count), count) as advance:
-            for chunk, extracted in here if count < FEWEST_IMAGES_FOR_RAY else _on_ray(extraction):
+            for chunk, extracted in here if local else _on_ray(extraction):
                 extraction.store(chunk, extracted)
                 advance(len(chunk.paths))
     return count

@@ -148,6 +148,13 @@ def _keep_logs(session: Path) -> None:
         logging.getLogger(__name__).exception("Ray's logs could not be kept")
 
 
+def live_nodes() -> list[dict[str, float]]:
+    """Each node's resources."""
+    import ray
+
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
 def cluster_size() -> tuple[int, int]:
     """The cluster's CPUs and GPUs."""
     import ray

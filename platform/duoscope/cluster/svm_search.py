@@ -1,60 +1,68 @@
 """The search of C and gamma for every SVM, as one Ray Tune experiment."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import ray
 from ray import tune
 
-from duoscope.classify.selection import Surface, SvmTrial
+from duoscope.classify.selection import SvmSearch, SvmTrial
 from duoscope.classify.svm import SvmProblem
 from duoscope.cluster.runtime import cluster_size
-from duoscope.cluster.tuning import quiet_tune
+from duoscope.cluster.tuning import Dispatcher, run_trials
 
-OnTrial = Callable[[SvmTrial, list[float]], None]
+OnTrial = Callable[[SvmTrial, np.ndarray], None]
 
 
-def search_svms(
-    problems: Mapping[str, SvmProblem], gammas: Sequence[float], costs: Sequence[float], on_trial: OnTrial
-) -> dict[str, Surface]:
-    """Cross-validate every setting of every problem. `on_trial` gets each trial's accuracies as it ends."""
-    # In this order an actor's next trial mostly has the distances of its last.
-    trials = [SvmTrial(machine, gamma, tuple(costs)) for machine in problems for gamma in gammas]
-    surfaces: dict[str, Surface] = {machine: {} for machine in problems}
-
-    class Collect(tune.Callback):
-        def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: Any, **info: Any) -> None:
-            done = trial.config["trial"]
-            surfaces[done.machine] |= {
-                (done.gamma, c): a for c, a in zip(done.costs, result["accuracies"], strict=True)
-            }
-            on_trial(done, result["accuracies"])
-
-        def __reduce__(self) -> tuple[Any, ...]:
-            return tune.Callback, ()  # Tune pickles its callbacks for a restore that we never ask for
-
+def search_svms(problems: Mapping[str, SvmProblem], searches: Mapping[str, SvmSearch], on_trial: OnTrial) -> None:
+    """Run each search to its end. `on_trial` gets each trial's accuracies (folds, costs)."""
     shared = {machine: ray.put(problem) for machine, problem in problems.items()}
-    with quiet_tune(Collect(), cluster_size()[0]) as run_config:
-        results = tune.Tuner(
-            tune.with_parameters(_CrossValidation, problems=shared),
-            param_space={"trial": tune.grid_search(trials)},
-            tune_config=tune.TuneConfig(reuse_actors=True, trial_dirname_creator=lambda trial: trial.trial_id),
-            run_config=run_config,
-        ).fit()
+    cpus, memory = cluster_size()[0], ray.cluster_resources()["memory"]
+    # An actor holds two SVMs' distances, a kernel and a class pair's part of it.
+    need = 16 * max(len(problem.targets) for problem in problems.values()) ** 2 + 2**29
+    concurrency = max(min(cpus, int(memory // need), 4 * len(problems)), 1)
+    dispatcher = _Rounds(searches, on_trial, concurrency)
+    results = run_trials(tune.with_parameters(_CrossValidation, problems=shared), dispatcher, concurrency)
     if results.errors:
         raise results.errors[0]
-    return surfaces
+
+
+class _Rounds(Dispatcher):
+    def __init__(self, searches: Mapping[str, SvmSearch], on_trial: OnTrial, concurrency: int) -> None:
+        super().__init__()
+        self.searches, self.on_trial, self.concurrency = searches, on_trial, concurrency
+        self.waiting = [trial for search in searches.values() for trial in search.next_round()]
+        self.running: dict[str, SvmTrial] = {}
+
+    def suggest(self, trial_id: str) -> Any:
+        # One trial waits ready for each actor; with none waiting, Tune would stop the actor.
+        if not self.waiting or len(self.running) >= self.concurrency + 1:
+            return None if self.running else self.FINISHED
+        self.running[trial_id] = self.waiting.pop(0)
+        return {"trial": self.running[trial_id]}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        trial = self.running.pop(trial_id)
+        if error:
+            self.waiting.clear()
+            return
+        search, accuracies = self.searches[trial.machine], np.array(result["accuracies"])
+        search.record(trial, accuracies)
+        self.on_trial(trial, accuracies)
+        if all(other.machine != trial.machine for other in (*self.waiting, *self.running.values())):
+            self.waiting[:0] = search.next_round()  # at the front, while the actors still have its distances
 
 
 class _CrossValidation(tune.Trainable):
     def setup(self, config: dict[str, Any], problems: Any = None) -> None:
-        self._problems, self._machine = problems, ""
+        self._problem = lru_cache(2)(lambda machine: ray.get(problems[machine]))
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
 
     def step(self) -> dict[str, Any]:
         trial = self.config["trial"]
-        if trial.machine != self._machine:
-            self._machine, self._problem = trial.machine, ray.get(self._problems[trial.machine])
-        return {"accuracies": self._problem.cross_validate(trial.gamma, trial.costs).tolist(), "done": True}
+        accuracies = self._problem(trial.machine).cross_validate(trial.gamma, trial.costs, trial.folds)
+        return {"accuracies": accuracies.tolist(), "done": True}

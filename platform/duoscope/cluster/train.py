@@ -14,7 +14,7 @@ from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.torch.config import _setup_torch_process_group, _TorchBackend
 from ray.util.queue import Queue
 
-from duoscope.cluster.runtime import is_on_loopback, quietly
+from duoscope.cluster.runtime import is_on_loopback, live_nodes, quietly
 from duoscope.errors import DuoscopeError
 from duoscope.networks.checkpoint import Checkpoint, Epoch
 from duoscope.networks.hardware import keep_freed_memory
@@ -27,7 +27,7 @@ _MOST_CPUS_A_WORKER = 16
 
 def place_workers(wanted: int | None, batch: int) -> tuple[int, dict[str, int]]:
     """How many workers, and each one's resources. Refuses what Ray Train would wait for without end."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    nodes = live_nodes()
     kind = "GPU" if any(node.get("GPU", 0) >= 1 for node in nodes) else "CPU"
     room = [int(node.get(kind, 0)) for node in nodes]
     workers = wanted or (max(min(sum(room), batch // 2), 1) if kind == "GPU" else 1)
@@ -44,19 +44,32 @@ def place_workers(wanted: int | None, batch: int) -> tuple[int, dict[str, int]]:
     return workers, {"CPU": next(share for share in shares if sum(cpus // share for cpus in room) >= workers)}
 
 
-def train_on_ray(plan: Plan, storage: Path, on_epoch: Callable[[int, Epoch], None]) -> Checkpoint:
+def train_on_ray(
+    plan: Plan,
+    storage: Path,
+    on_epoch: Callable[[int, Epoch], None],
+    each: dict[str, int] | None = None,
+    until: int | None = None,
+) -> Checkpoint:
     """Train, going on from the last checkpoint in `storage` if there is one. Returns the trained network.
 
-    `on_epoch` gets each epoch's number over all stages, and its figures. After a restart, some come again.
+    Args:
+        on_epoch: Gets each epoch's number over all stages, and its figures. After a restart, some come again.
+        each: A worker's resources, if it is to have less than its share of the whole cluster.
+        until: Stop at a checkpoint after this many epochs.
     """
     assert plan.loop.batch
     workers, resources = place_workers(plan.loop.workers, plan.loop.batch)
-    news, errors = Queue(actor_options={"num_cpus": 0}), []
+    resources, news = each or resources, Queue(actor_options={"num_cpus": 0})
+    errors: list[Exception] = []
 
     def listen() -> None:
         try:
             while (message := news.get()) is not None:
-                errors.append(message) if isinstance(message, Exception) else on_epoch(*message)
+                if isinstance(message, Exception):
+                    errors.append(message)
+                else:
+                    on_epoch(*message)
         except Exception as error:  # raised below, unless the job has ended already
             errors.append(error)
 
@@ -64,7 +77,7 @@ def train_on_ray(plan: Plan, storage: Path, on_epoch: Callable[[int, Epoch], Non
     listener.start()
     trainer = TorchTrainer(
         _work,
-        train_loop_config={"plan": [ray.put(plan)], "news": news},
+        train_loop_config={"plan": [ray.put(plan)], "news": news, "until": until},
         torch_config=_LoopbackConfig() if is_on_loopback() else TorchConfig(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=workers, use_gpu="GPU" in resources, resources_per_worker=dict(resources)
@@ -76,11 +89,13 @@ def train_on_ray(plan: Plan, storage: Path, on_epoch: Callable[[int, Epoch], Non
             failure_config=ray.train.FailureConfig(max_failures=plan.loop.restarts, controller_failure_limit=3),
         ),
     )
-    with quietly("ray.train"):
-        result = trainer.fit()
-    news.put(None)
-    listener.join()
-    news.shutdown()
+    try:
+        with quietly("ray.train"):
+            result = trainer.fit()
+        news.put(None)
+        listener.join()
+    finally:
+        news.shutdown(force=True)
     if errors:
         raise errors[0]
     assert result.checkpoint
@@ -102,8 +117,12 @@ def _work(config: dict[str, Any]) -> None:
                     if first:
                         event.save(Path(folder))
                     ray.train.report({}, ray.train.Checkpoint.from_directory(folder) if first else None)
-            elif first:
-                config["news"].put((len(trainer.position.history), event))
+                if trainer.checkpoint_wanted:
+                    return
+            else:
+                trainer.checkpoint_wanted = len(trainer.position.history) >= (config["until"] or math.inf)
+                if first:
+                    config["news"].put((len(trainer.position.history), event))
     except DuoscopeError as error:  # every worker gets it at the same step, and a restart would get it again
         config["news"].put(error)
 

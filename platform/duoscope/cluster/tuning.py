@@ -1,22 +1,42 @@
-"""What every use of Ray Tune here shares: no files in the user's home, and no output but ours."""
+"""Ray Tune over work that the driver hands out and hears back from. Tune's own folder is scratch."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from ray import tune
 from ray.tune.logger import JsonLoggerCallback
+from ray.tune.schedulers import TrialScheduler
+from ray.tune.search import Searcher
 
 from duoscope.cluster.runtime import environment, quietly
 
 
-@contextmanager
-def quiet_tune(callback: tune.Callback, concurrency: int) -> Iterator[tune.RunConfig]:
-    """Results reach the driver through `callback`, so Tune's own folder is scratch."""
+class Dispatcher(Searcher):
+    """A searcher that lives and dies with the driver: what must outlast a kill is kept by its callers."""
+
+    def save(self, checkpoint_path: str) -> None:
+        pass
+
+    def save_to_dir(self, checkpoint_dir: str, session_str: str = "") -> None:
+        pass
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Searcher, ()  # Tune pickles its settings, for a restore that we never ask for
+
+
+def run_trials(
+    trainable: type[tune.Trainable] | Callable[..., Any],
+    dispatcher: Dispatcher,
+    concurrency: int,
+    scheduler: TrialScheduler | None = None,
+    retries: int = 2,
+) -> tune.ResultGrid:
+    """Run trials on reused actors until the dispatcher has no more. A trial whose actor is lost is run again."""
     switches = {
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Ctrl-C must end the job, not just the search
-        "TUNE_GLOBAL_CHECKPOINT_S": "3600",
+        "TUNE_GLOBAL_CHECKPOINT_S": "86400",
         "TUNE_MAX_PENDING_TRIALS_PG": str(concurrency),
     }
     with (
@@ -24,11 +44,19 @@ def quiet_tune(callback: tune.Callback, concurrency: int) -> Iterator[tune.RunCo
         TemporaryDirectory(prefix="duoscope-tune-", ignore_cleanup_errors=True) as scratch,
         quietly("ray.tune"),
     ):
-        yield tune.RunConfig(
+        tuning = tune.TuneConfig(
+            search_alg=dispatcher,
+            scheduler=scheduler,
+            num_samples=-1,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        )
+        running = tune.RunConfig(
             name="trials",
             storage_path=scratch,
             verbose=0,
-            callbacks=[callback, JsonLoggerCallback()],
+            callbacks=[JsonLoggerCallback()],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            failure_config=tune.FailureConfig(max_failures=2),
+            failure_config=tune.FailureConfig(max_failures=retries),
         )
+        return tune.Tuner(trainable, tune_config=tuning, run_config=running).fit()

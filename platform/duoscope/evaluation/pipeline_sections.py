@@ -3,7 +3,7 @@
 from typing import Any
 
 from duoscope.classify.ensemble import CASES, EVERYTHING, VISUAL, Ensemble
-from duoscope.classify.selection import Surface, best_setting
+from duoscope.classify.selection import Setting, Surface, best_setting
 from duoscope.evaluation.report import Cell, Report, Section, Table, estimate, number
 from duoscope.evaluation.retrieval import DEPTH, RIVALS
 
@@ -93,21 +93,22 @@ def add_retrieval(report: Report, metrics: dict[str, Any]) -> None:
 
 
 def surfaces_section(surfaces: dict[str, Surface], folds: int) -> Section:
-    tables = []
-    for machine, surface in surfaces.items():
-        gammas, costs = (sorted(set(values)) for values in zip(*surface, strict=True))
-        best = best_setting(surface)
-
-        def cell(setting: tuple[float, float], surface: Surface = surface, best: tuple[float, float] = best) -> Cell:
-            if setting not in surface:
-                return Cell("")
-            heat = max(0, 1 - (surface[best] - surface[setting]) / 0.05)
-            return number(surface[setting], heat=heat, best=setting == best)
-
-        rows = [[f"{gamma:g}", *(cell((gamma, cost)) for cost in costs)] for gamma in gammas]
-        tables.append(Table(["gamma", *(f"C {cost:g}" for cost in costs)], rows, _title(machine)))
     text = (
         f"Accuracy in grouped {folds}-fold cross-validation on the training rows. The chosen setting is bold, and the "
-        "colour fades over five points below it. Gamma is in units of 1 / the mean squared distance between rows."
+        "colour fades over five points below it. A dash marks a setting dropped after its first folds. "
+        "Gamma is in units of 1 / the mean squared distance between rows."
     )
-    return Section("C and gamma", text, tables)
+    return Section("C and gamma", text, [_surface_table(machine, surface) for machine, surface in surfaces.items()])
+
+
+def _surface_table(machine: str, surface: Surface) -> Table:
+    gammas, costs = (sorted(set(values)) for values in zip(*surface, strict=True))
+    best = best_setting(surface)
+
+    def cell(setting: Setting) -> Cell:
+        if (score := surface.get(setting)) is None:
+            return Cell("-" if setting in surface else "")
+        return number(score, heat=max(0, 1 - ((surface[best] or 0) - score) / 0.05), best=setting == best)
+
+    rows = [[f"{gamma:g}", *(cell((gamma, cost)) for cost in costs)] for gamma in gammas]
+    return Table(["gamma", *(f"C {cost:g}" for cost in costs)], rows, _title(machine))

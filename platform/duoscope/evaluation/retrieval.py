@@ -75,9 +75,10 @@ def class_topics(pipeline: Pipeline, rows: Collection, vectors: Vectors) -> tupl
     groups, copies = np.array([(keys[0], keys[-1]) for keys in identities(items)]).T
     own, texts = identities(rows), rows.texts
     searchable = np.logical_or.reduce([vectors.has(name) for name in pipeline.index.parts])
+    most = min(max(500_000 // len(items), 10), _MOST_CLASS_TOPICS)  # every topic judges every labelled item
     asked: list[Asked] = []
     judgments = {}
-    for row in sorted(np.flatnonzero((wanted >= 0) & searchable), key=lambda row: own[row][-1])[:_MOST_CLASS_TOPICS]:
+    for row in sorted(np.flatnonzero((wanted >= 0) & searchable), key=lambda row: own[row][-1])[:most]:
         # An unlabelled item can be neither right nor wrong, so it takes no place in the ranking.
         excluded = (groups == own[row][0]) | (copies == own[row][-1]) | ~items.has("label")
         relevant = (indexed == wanted[row])[~excluded]

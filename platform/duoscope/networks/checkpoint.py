@@ -46,6 +46,11 @@ class Checkpoint:
         return cls(position, **{file.stem: load_file(file) for file in folder.glob("*.safetensors")})
 
 
+def best_validation(history: list[Epoch]) -> dict[str, float]:
+    """The figures of the epoch whose classifier was kept."""
+    return min((epoch["val"] for epoch in history if epoch["stage"] == "classifier"), key=lambda val: val["loss"])
+
+
 def optimiser_tensors(optimiser: Any) -> Tensors:
     states = optimiser.state_dict()["state"]
     return {f"{index}.{name}": value for index, state in states.items() for name, value in state.items()}

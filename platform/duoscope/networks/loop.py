@@ -34,6 +34,8 @@ class Trainer:
         self.position, self._resume = resume.position if resume else Position(), resume
         if resume:
             self.network.load_state_dict(resume.network)
+        #: Set this to get a checkpoint next, however recent the last one is.
+        self.checkpoint_wanted = False
         self._saved_at = time.monotonic()
 
     def run(self) -> Iterator[Epoch | Checkpoint]:
@@ -155,7 +157,7 @@ class Trainer:
         }
 
     def _checkpoint_is_due(self) -> bool:
-        due = time.monotonic() - self._saved_at >= self.plan.loop.checkpoint_seconds
+        due = self.checkpoint_wanted or time.monotonic() - self._saved_at >= self.plan.loop.checkpoint_seconds
         if due := bool(self.team.sum(torch.tensor(int(due), device=self.team.device))):
             self._saved_at = time.monotonic()
         return due

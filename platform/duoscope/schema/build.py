@@ -37,6 +37,11 @@ class SvmSettings(Settings):
     C: Grid | None = None
     #: In units of 1 / the mean squared distance between training rows, so one grid suits every feature.
     gamma: Grid | None = None
+    #: Drop poor settings early, and go on around and beyond the best. By default, for ranges but not for lists.
+    refine: bool | None = None
+    #: With more training rows than this, each SVM is an approximation on about `landmarks` of them.
+    exact_rows: int = Field(10_000, ge=1, le=40_000)
+    landmarks: int = Field(2000, ge=2, le=8000)
 
 
 class BuildJob(JudgedTopics, Job):

@@ -98,7 +98,7 @@ class TrainSettings(Settings):
             batch, seen = (16 if rows < 10_000 else 64), 2000 if self.encoder.startswith("inception") else 5000
             rate = 1e-3 if self.encoder.startswith(("mobilenet", "efficientnet", "resnet")) else 3e-4
         else:
-            batch, seen, rate = (64 if rows < 10_000 else 256), 10_000, 1e-4
+            batch, seen, rate = (64 if rows < 10_000 else 256), 5000, 1e-4
         defaults = {
             "network.height": side or 128,
             "network.width": side or 512,

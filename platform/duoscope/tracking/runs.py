@@ -28,6 +28,11 @@ class Run:
         return cls(info.run_id, experiment, info.artifact_uri)
 
     @classmethod
+    def find(cls, run_id: str) -> Self:
+        info = client().get_run(run_id).info
+        return cls(run_id, info.experiment_id, info.artifact_uri)
+
+    @classmethod
     def reopen(cls, run_id: str) -> Self | None:
         """The run, marked as running again; or None if it has been deleted."""
         try:
@@ -46,6 +51,27 @@ class Run:
 
     def child(self, name: str) -> Self:
         return self.start(self.experiment, name, {"mlflow.parentRunId": self.id})
+
+    def children(self) -> dict[str, tuple[Self, bool]]:
+        """By name, each child and whether it is still running."""
+        found, page = {}, None
+        while page is None or page.token:
+            query = f"tags.mlflow.parentRunId = '{self.id}'"
+            page = client().search_runs([self.experiment], query, page_token=page.token if page else None)
+            for info in (run.info for run in page):
+                found[info.run_name] = (
+                    type(self)(info.run_id, self.experiment, info.artifact_uri),
+                    info.status == "RUNNING",
+                )
+        return found
+
+    def log_series(self, series: Mapping[str, Mapping[int, float]]) -> None:
+        """Each metric's values by step, all at one time stamp, so that logging them again adds nothing."""
+        started = client().get_run(self.id).info.start_time
+        metrics = [
+            Metric(key, value, started, step) for key, values in series.items() for step, value in values.items()
+        ]
+        client().log_batch(self.id, metrics=metrics)
 
     def log(
         self, params: Mapping[str, Any] | None = None, metrics: Mapping[str, Any] | None = None, step: int = 0

@@ -1,5 +1,6 @@
-"""`build`: features, an SVM for each, MLR over them, and an index (the retrieval paper's Fig. 1)."""
+"""`build`: features, an SVM for each, a combiner over them, and an index (the retrieval paper's Fig. 1)."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -13,7 +14,7 @@ from duoscope.data.reading import load_collection
 from duoscope.data.splits import SplitRecord, assign_splits, settle_leaks
 from duoscope.errors import DuoscopeError
 from duoscope.evaluation.pipeline_sections import surfaces_section
-from duoscope.evaluation.report import Report
+from duoscope.evaluation.report import Report, Section
 from duoscope.evaluation.retrieval import read_judged_topics
 from duoscope.evaluation.sections import data_section, job_section
 from duoscope.features.base import Feature
@@ -24,69 +25,108 @@ from duoscope.models.pipeline import Pipeline
 from duoscope.progress import step
 from duoscope.schema.build import PAPER_FEATURES, BuildJob
 from duoscope.schema.space import fill_svm_grid
+from duoscope.tracking.runs import Run
 from duoscope.workflows.classifier import Training
-from duoscope.workflows.evaluate import assess_pipeline, held_out_rows
+from duoscope.workflows.evaluate import assess_pipeline, unseen_rows
 from duoscope.workflows.index import make_index
-from duoscope.workflows.models import earlier_splits
+from duoscope.workflows.models import earlier_splits, load_network
 from duoscope.workflows.recording import headline_tags, record_results, register_model, start_run
 
 
-def build(job: BuildJob) -> dict[str, Any]:
-    # Everything that can be refused is refused before the long work.
-    combiner = job.combiner or ("mlr" if set(job.features) == set(PAPER_FEATURES) else "product")
-    job = job.model_copy(update={"svm": fill_svm_grid(job.svm), "combiner": combiner})
-    kinds = {name: feature_class(name) for name in job.features}
-    collection, notes = settle_leaks(load_collection(job.data), job.data)
-    collection = assign_splits(collection, job.data, earlier_splits(job.name))
-    training = Training(collection, job) if collection.label_counts else None
-    topics = read_judged_topics(job.topics, job.qrels, collection) if job.topics and job.qrels else None
-    features = _configure(kinds, collection, job)
-    resolved = job.model_dump(mode="json")
-
-    with start_run(job.name, "build", resolved, collection).active() as run:
-        extraction = Extraction(collection, [*features, THUMBNAILS], Preprocessing())
+def build(job: BuildJob, parent: Run | None = None, preface: Sequence[Section] = ()) -> dict[str, Any]:
+    work = Build(job)
+    collection, training = work.collection, work.training
+    with start_run(job.name, "build", work.described, collection, parent).active() as run:
         with runtime() if training else nullcontext():
-            extracted = fill_cache(extraction)
+            extracted = fill_cache(work.extraction)
             with step("Encoding", quiet=True):
-                fit_on = training.mask if training else ~(collection.in_split("test") | collection.in_split("val"))
-                fitted = {feature.name: extraction.fit(feature, fit_on, job.seed) for feature in features}
-                judge = training.familiarity(extraction, fitted) if training else None
-                vectors = extraction.vectors(fitted.values(), judge)
-            surfaces = training.search(fitted, vectors, run) if training else {}
+                fitted = work.fit_features()
+                judge = training.familiarity(work.extraction, fitted) if training else None
+                vectors = work.extraction.vectors(fitted.values(), judge)
+            if training:
+                training.prepare(fitted, vectors)
+                trials = training.search(run)
+                run.log({"chosen": training.chosen})
 
         with step("Fitting and indexing"):
-            parts = {name: feature.part for name, feature in fitted.items()}
-            ensemble, known = training.fit(surfaces, run) if training else (None, {})
-            splits = SplitRecord.of(collection.with_column("split", np.where(fit_on, "train", collection["split"])))
+            known, ensemble = (training.fit(), training.ensemble) if training else ({}, None)
+            parts, splits = {name: feature.part for name, feature in fitted.items()}, work.splits()
             pipeline = Pipeline(
-                resolved, extraction.preprocessing, parts, fitted.__getitem__, ensemble, judge, lambda: splits
+                work.described,
+                work.extraction.preprocessing,
+                parts,
+                fitted.__getitem__,
+                ensemble,
+                judge,
+                lambda: splits,
             )
-            pipeline.index = make_index(pipeline, extraction, vectors, known)
+            pipeline.index = make_index(pipeline, work.extraction, vectors, known)
 
         with step("Evaluating"):
-            report = Report(job.name, f"A pipeline built on {job.data.path.name}. Run {run.id}.", notes=notes)
-            rows, described = held_out_rows(collection)
-            metrics = assess_pipeline(
-                pipeline,
-                report,
-                collection.where(rows),
-                vectors.take(np.flatnonzero(rows)),
-                described,
-                topics,
-            )
+            report = Report(job.name, f"A pipeline built on {job.data.path.name}. Run {run.id}.", notes=work.notes)
+            rows, described, left_out = unseen_rows(pipeline, collection, kept=job.data.leaks == "keep")
+            if left_out:
+                report.notes.append(f"{left_out:,} {described} were left out: a fit has seen their image or group.")
+            held_out = collection.where(rows), vectors.take(np.flatnonzero(rows))
+            metrics = assess_pipeline(pipeline, report, *held_out, described, work.topics)
             if training:
-                report.sections.append(surfaces_section(surfaces, training.fold_count))
-                metrics["cross_validation"] = training.scores
-            report.sections += [data_section(collection), job_section(resolved)]
+                report.sections.append(surfaces_section(training.surfaces, training.fold_count))
+                metrics |= {"cross_validation": training.scores, "best": training.chosen, "trials": trials}
+            report.sections = [*preface, *report.sections, data_section(collection), job_section(work.described)]
             place = record_results(run, metrics, report)
             model = register_model(run, job.name, pipeline.save, headline_tags("pipeline", metrics))
     return {**model, "report": place, "items": len(collection), "extracted": extracted, **metrics}
 
 
-def _configure(kinds: dict[str, type[Feature]], collection: Collection, job: BuildJob) -> list[Feature]:
-    """The job's features, without those whose part the collection lacks."""
-    has = {"image": collection.has("image").any(), "text": any(collection.texts)}
-    if not any(has[kind.part] for kind in kinds.values()):
-        part = next(iter(kinds.values())).part
-        raise DuoscopeError(f"{collection.source} has no {part} for {', '.join(kinds)} to read. Choose other features.")
-    return [kind.configure(name, job) for name, kind in kinds.items() if has[kind.part]]
+class Build:
+    """A build's inputs. Whatever can be refused is refused here, before the long work."""
+
+    def __init__(self, job: BuildJob, checked: Collection | None = None) -> None:
+        kinds = {name: feature_class(name) for name in job.features}
+        networks = {name: load_network(name.partition("/")[2]) for name in kinds if name.startswith("network/")}
+        names = [f"network/{networks[name].name}" if name in networks else name for name in kinds]
+        combiner = job.combiner or ("mlr" if set(kinds) == set(PAPER_FEATURES) else "product")
+        self.job = job = job.model_copy(update={"features": names, "svm": fill_svm_grid(job.svm), "combiner": combiner})
+        self.described = job.model_dump(mode="json")
+
+        self._seen, earlier = SplitRecord(), earlier_splits(job.name)
+        for network in networks.values():
+            self._seen.add(network.splits.splits)
+        earlier.splits |= self._seen.splits  # rows keep the split that they had for the network
+        collection, self.notes = settle_leaks(checked or load_collection(job.data), job.data)
+        self.collection = collection = assign_splits(collection, job.data, earlier, need_val=bool(networks))
+        self.training = Training(collection, job, self._seen) if collection.label_counts else None
+        self.notes += self.training.notes if self.training else []
+        self.topics = read_judged_topics(job.topics, job.qrels, collection) if job.topics and job.qrels else None
+
+        has = {"image": collection.has("image").any(), "text": any(collection.texts)}
+        self.features = [
+            kind(name, networks[given].feature.settings, networks[given].feature.state)
+            if given in networks
+            else kind.configure(name, job)
+            for name, (given, kind) in zip(names, kinds.items(), strict=True)
+            if has[kind.part]
+        ]
+        if not self.features:
+            raise DuoscopeError(
+                f"{collection.source} has nothing for {', '.join(kinds)} to read. Choose other features."
+            )
+        self.extraction = Extraction(collection, [*self.features, THUMBNAILS], Preprocessing())
+
+    @property
+    def _fitted_on(self) -> np.ndarray:
+        return (
+            self.training.mask
+            if self.training
+            else ~(self.collection.in_split("test") | self.collection.in_split("val"))
+        )
+
+    def fit_features(self) -> dict[str, Feature]:
+        return {feature.name: self.extraction.fit(feature, self._fitted_on, self.job.seed) for feature in self.features}
+
+    def splits(self) -> SplitRecord:
+        """Who was in which split. What a network among the features trained or stopped on counts as fitted on."""
+        splits = np.where(self._fitted_on, "train", np.array(self.collection["split"], object))
+        record = SplitRecord.of(self.collection.with_column("split", splits))
+        record.add({key: "train" for key, split in self._seen.splits.items() if split != "test"})
+        return record

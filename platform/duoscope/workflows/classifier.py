@@ -7,104 +7,150 @@ import numpy as np
 
 from duoscope.classify.ensemble import Ensemble
 from duoscope.classify.familiarity import Familiarity
-from duoscope.classify.selection import Surface, SvmTrial, best_setting
+from duoscope.classify.labels import Labels
+from duoscope.classify.selection import Surface, SvmSearch, SvmTrial, best_setting
+from duoscope.classify.svm import SvmProblem
 from duoscope.cluster.extract import extract_all
 from duoscope.data.collection import Collection
 from duoscope.data.perturbation import Perturbed
-from duoscope.data.splits import deal, identities, units
+from duoscope.data.splits import SplitRecord, deal, identities, units
 from duoscope.data.vectors import Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature
-from duoscope.features.extraction import Extraction
+from duoscope.features.extraction import Extraction, Judge
 from duoscope.progress import notice, step
 from duoscope.schema.build import BuildJob
 from duoscope.tracking.runs import Run
 
-MOST_CLASSES, MOST_TRAINING_ROWS = 200, 20_000
-_MOST_PERTURBED = 200
+MOST_CLASSES = 200
+_MOST_PERTURBED, _MOST_ROWS_TO_SEARCH, _MOST_ROWS_TO_COMBINE = 200, 4000, 20_000
 
 
 class Training:
-    """The labelled train rows, sorted by class and dealt into grouped folds. It never sees another row."""
+    """The labelled train rows, sorted by class and dealt into grouped folds. It never sees a test row.
 
-    def __init__(self, collection: Collection, job: BuildJob) -> None:
+    `seen` holds the splits of the networks among the features. A network knows its own training rows by heart, so
+    held-out answers for them flatter it. The val rows then join in, and only rows that no network was trained on
+    choose C and gamma, and fit the sigmoids and the combiner.
+    """
+
+    def __init__(self, collection: Collection, job: BuildJob, seen: SplitRecord) -> None:
         self.svm, self.combiner = job.svm, job.combiner or "mlr"
+        known = np.array(seen.lookup(collection), object) == "train"
         self.mask = collection.in_split("train") & collection.has("label")
+        if (known & self.mask).any():
+            self.mask |= collection.in_split("val") & collection.has("label")
         train = collection.where(self.mask)
         self.classes = list(train.label_counts)
         targets, names = train.targets(self.classes), units(train)
         # Sorting by content as well makes the fit the same whatever the order of the manifest.
         order = np.lexsort((np.array(train["id"]), np.array([keys[-1] for keys in identities(train)]), targets))
-        self.rows, self.targets, names = np.flatnonzero(self.mask)[order], targets[order], names[order]
+        self.rows, targets, names = np.flatnonzero(self.mask)[order], targets[order], names[order]
+        trusted = ~known[self.rows]
 
-        groups = Counter(self.classes[target] for target, _ in set(zip(self.targets, names, strict=True)))
-        _check_size(collection.source, groups, len(train))
+        groups = Counter(self.classes[target] for target, _ in set(zip(targets, names, strict=True)))
+        _check_classes(collection.source, groups, set(self.classes) - {self.classes[c] for c in set(targets[trusted])})
         self.fold_count = min(job.svm.folds, max(groups.values()))
         if self.fold_count < job.svm.folds:
             notice(f"Using {self.fold_count} folds: no class has more groups than that to train on.")
-        self.folds = deal(names, self.targets, [1 / self.fold_count] * self.fold_count, job.seed)
+        folds = deal(names, targets, [1 / self.fold_count] * self.fold_count, job.seed)
+        self.labels = Labels(targets, folds, trusted)
+        self.labels.trusted = trusted & self.labels.sample(_MOST_ROWS_TO_COMBINE, 500)
+        self.notes = []
+        if self.approximate:
+            self.notes.append(
+                f"{len(targets):,} training rows are more than svm.exact_rows, so each SVM is a Nystroem approximation "
+                f"on about {self.svm.landmarks:,} of them, with C and gamma searched on a sample."
+            )
+            notice(self.notes[-1])
+        self.surfaces: dict[str, Surface] = {}
         self.scores: dict[str, Any] = {}
 
-    def search(self, features: dict[str, Feature], vectors: Vectors, run: Run) -> dict[str, Surface]:
-        """Cross-validate the grid for each SVM, logging each trial as a child of `run`."""
-        from duoscope.cluster.svm_search import search_svms
+    @property
+    def approximate(self) -> bool:
+        return len(self.rows) > self.svm.exact_rows
 
+    def prepare(self, features: dict[str, Feature], vectors: Vectors) -> None:
         parts = {name: feature.part for name, feature in features.items()}
-        self.ensemble = Ensemble.prepare(self.classes, self.combiner, parts, vectors.take(self.rows), self.targets)
+        self.ensemble = Ensemble.prepare(
+            self.classes, self.combiner, parts, vectors.take(self.rows), self.labels.targets
+        )
         if not self.ensemble.machines:
             raise DuoscopeError("No feature has training rows of two classes. Choose features that the items have.")
-        problems = {name: self.ensemble.problem(name, self.targets, self.folds) for name in self.ensemble.machines}
-        assert self.svm.gamma and self.svm.C
 
-        def on_trial(trial: SvmTrial, accuracies: list[float]) -> None:
-            best = int(np.argmax(accuracies))
+    def _searches(self) -> tuple[dict[str, SvmProblem], dict[str, SvmSearch]]:
+        assert self.svm.gamma and self.svm.C
+        among = self.labels.sample(_MOST_ROWS_TO_SEARCH) if self.approximate else None
+        problems = {name: self.ensemble.problem(name, self.labels, among) for name in self.ensemble.machines}
+        grid, refine = (self.svm.gamma, self.svm.C), bool(self.svm.refine)
+        return problems, {name: SvmSearch(name, *grid, one.scored_folds, refine) for name, one in problems.items()}
+
+    def search(self, run: Run) -> int:
+        """Search C and gamma for each SVM on Ray Tune, logging each trial under `run`. Returns how many ran."""
+        from duoscope.cluster.svm_search import search_svms
+
+        problems, searches = self._searches()
+        trials: list[SvmTrial] = []
+
+        def on_trial(trial: SvmTrial, accuracies: np.ndarray) -> None:
+            trials.append(trial)
+            means = dict(zip(trial.costs, accuracies.mean(axis=0).tolist(), strict=True))
             child = run.child(f"{trial.machine} gamma={trial.gamma:g}")
             child.log(
-                {"feature": trial.machine, "gamma": trial.gamma, "C": trial.costs[best]},
-                {
-                    "cv_accuracy": accuracies[best],
-                    "by_C": {f"{c:g}": a for c, a in zip(trial.costs, accuracies, strict=True)},
-                },
+                {"feature": trial.machine, "gamma": trial.gamma, "C": list(trial.costs), "folds": list(trial.folds)},
+                {"accuracy": max(means.values()), "by_C": {f"{cost:g}": mean for cost, mean in means.items()}},
             )
             child.end()
-            advance(1)
 
-        with step(f"Searching C and gamma for {len(problems)} SVMs", len(problems) * len(self.svm.gamma)) as advance:
-            return search_svms(problems, self.svm.gamma, self.svm.C, on_trial)
+        with step(f"Searching C and gamma for {len(problems)} SVMs"):
+            search_svms(problems, searches, on_trial)
+        self.surfaces = {name: search.surface for name, search in searches.items()}
+        return len(trials)
 
-    def fit(self, surfaces: dict[str, Surface], run: Run) -> tuple[Ensemble, dict[int, np.ndarray]]:
-        """The ensemble, and each training row's out-of-fold probabilities by its position in the collection."""
+    def search_here(self) -> None:
+        """The same search in this process, for a build that is itself a trial."""
+        problems, searches = self._searches()
+        for name, search in searches.items():
+            problem = problems.pop(name)
+            while trials := search.next_round():
+                for trial in trials:
+                    search.record(trial, problem.cross_validate(trial.gamma, trial.costs, trial.folds))
+            self.surfaces[name] = search.surface
+
+    @property
+    def chosen(self) -> dict[str, dict[str, float]]:
+        return {name: dict(zip(("gamma", "C"), best_setting(one), strict=True)) for name, one in self.surfaces.items()}
+
+    def fit(self) -> dict[int, np.ndarray]:
+        """Fit the ensemble. Returns each training row's out-of-fold probabilities, by its place in the collection."""
         from sklearn.metrics import f1_score
 
-        settings = {machine: best_setting(surface) for machine, surface in surfaces.items()}
-        run.log({"chosen": {name: {"gamma": gamma, "C": cost} for name, (gamma, cost) in settings.items()}})
-        held_out = self.ensemble.fit(settings, self.targets, self.folds)
-        probabilities = np.zeros((len(self.rows), len(self.classes)))
-        cases = self.ensemble.cases(self.ensemble.references)
-        for case, fitted in held_out.probabilities.items():
-            probabilities[cases == case] = fitted[cases == case]
-        answers = probabilities.argmax(axis=1)
+        settings = {machine: best_setting(surface) for machine, surface in self.surfaces.items()}
+        landmarks = self.labels.sample(self.svm.landmarks, 2) if self.approximate else None
+        probabilities = self.ensemble.fit(settings, self.labels, landmarks)
+        targets, answers = (
+            values[self.labels.trusted] for values in (self.labels.targets, probabilities.argmax(axis=1))
+        )
         self.scores = {
-            "accuracy": float((answers == self.targets).mean()),
-            "macro_f1": float(f1_score(self.targets, answers, average="macro")),
-            "svms": {machine: surface[settings[machine]] for machine, surface in surfaces.items()},
+            "accuracy": float((answers == targets).mean()),
+            "macro_f1": float(f1_score(targets, answers, average="macro")),
+            "svms": {machine: surface[settings[machine]] for machine, surface in self.surfaces.items()},
         }
-        return self.ensemble, dict(zip(self.rows.tolist(), probabilities, strict=True))
+        return dict(zip(self.rows.tolist(), probabilities, strict=True))
 
-    def familiarity(self, extraction: Extraction, features: dict[str, Feature]) -> tuple[str, Familiarity] | None:
+    def familiarity(self, extraction: Extraction, features: dict[str, Feature]) -> Judge | None:
         """The feature that judges whether an image is like the training images, and its measure."""
         images = [feature for feature in features.values() if feature.part == "image"]
         if not images:
             return None
         judge = max(images, key=lambda feature: feature.signature_rank)
-        present = extraction.present(judge)[self.rows]
-        rows, folds = self.rows[present], self.folds[present]
-        if len(np.unique(folds)) < 2:
+        present = extraction.present(judge)[self.rows] & self.labels.sample(5000)
+        rows, folds = self.rows[present], self.labels.folds[present]
+        # Rows are sorted by class, so these are spread over the classes.
+        some = np.unique(np.linspace(0, len(rows) - 1, min(_MOST_PERTURBED, len(rows))).astype(int))
+        if len(np.unique(folds[some])) < 2:
             return None
-        clean = extraction.signatures(judge, rows)
-        # Rows are sorted by class, so every class is among these.
-        some = np.unique(np.linspace(0, len(rows) - 1, _MOST_PERTURBED).astype(int))
-        copies = extraction.collection.take(rows[some])
+        clean, copies = extraction.signatures(judge, rows), extraction.collection.take(rows[some])
         perturbed = judge.signature(extract_all(judge, copies, Perturbed(**vars(extraction.preprocessing))))
 
         held_out: list[list[np.ndarray]] = [[], []]
@@ -116,7 +162,7 @@ class Training:
         return judge.name, Familiarity.fit(clean, perturbed).calibrated(*map(np.concatenate, held_out))
 
 
-def _check_size(source: str, groups: Counter[str], rows: int) -> None:
+def _check_classes(source: str, groups: Counter[str], untrusted: set[str]) -> None:
     if len(groups) < 2:
         raise DuoscopeError(
             f"{source} has {len(groups)} class among its training rows, and a classifier needs two. "
@@ -126,13 +172,13 @@ def _check_size(source: str, groups: Counter[str], rows: int) -> None:
         raise DuoscopeError(
             f"{source} has {len(groups):,} classes; the limit is {MOST_CLASSES}. Is `label` the right column?"
         )
-    if rows > MOST_TRAINING_ROWS:
-        raise DuoscopeError(
-            f"{source} has {rows:,} training rows; the limit is {MOST_TRAINING_ROWS:,}. "
-            "Build on a sample, then run `duoscope index` on the whole collection."
-        )
     if lone := sorted(name for name, count in groups.items() if count < 2):
         raise DuoscopeError(
             f"{source}: the training rows of {', '.join(map(repr, lone[:10]))} come from a single group, and "
             "cross-validation needs two for each class. Add items, merge the class with another, or empty its labels."
+        )
+    if untrusted:
+        raise DuoscopeError(
+            f"{source}: the network was trained on every train and val row of '{min(untrusted)}', and the combiner "
+            "needs some that it never saw. Add rows of that class, or train the network with more val rows."
         )

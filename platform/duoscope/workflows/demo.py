@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from duoscope.cluster.runtime import runtime
 from duoscope.data.phantoms import write_phantoms
 from duoscope.progress import notice
 from duoscope.workflows.jobs import make_job, run_job
@@ -11,13 +12,22 @@ from duoscope.workspace import workspace
 
 
 def demo(data: Path | None) -> dict[str, Any]:
-    """Build on `data` or on phantoms with the paper's features, which need no weights; then classify and search."""
+    """Build with the paper's features, which need no weights; train a small network; classify and search."""
     synthetic = data is None
     if data is None:
         notice("Drawing synthetic phantoms with synthetic captions. Their scores say nothing about real data.")
         data = write_phantoms(workspace("demo"))
-    built = run_job(make_job({"name": "demo" if synthetic else "demo-data", "data": data, "features": "paper"}))
-    pipeline = load_pipeline(built["model"])
+    name, network = "demo" if synthetic else "demo-data", None
+    with runtime():
+        built = run_job(make_job({"name": name, "data": data, "features": "paper"}))
+        pipeline = load_pipeline(built["model"])
+        if pipeline.classes and "image" in pipeline.parts.values():
+            small = {
+                "network": {"height": 32, "width": 32, "hidden": 64},
+                "train": {"epochs": 8, "learning_rate": 1e-3},
+            }
+            training = {"kind": "train", "name": f"{name}-network", "data": data, "model": "single-stream"}
+            network = run_job(make_job(training | small))
 
     items = pipeline.index.items
     row = int((2 * items.in_split("test") + items.has("image")).argmax())
@@ -25,6 +35,7 @@ def demo(data: Path | None) -> dict[str, Any]:
     return {
         **built,
         "synthetic": synthetic,
+        "network": network,
         "example": {"id": item, "image": image, "text": text, "label": items["label"][row]},
         "classified": pipeline.classify_items([(item, image, "" if image else text)]) if pipeline.classes else [],
         "search": pipeline.search(text, image, k=5),

@@ -13,6 +13,7 @@ from duoscope.schema.settings import assign, find_preset, read_yaml
 KINDS = {
     "build": ("duoscope.schema.build:BuildJob", "duoscope.workflows.build:build"),
     "train": ("duoscope.schema.train:TrainJob", "duoscope.workflows.train:train"),
+    "tune": ("duoscope.schema.tune:TuneJob", "duoscope.workflows.tune:tune"),
     "compare": ("duoscope.schema.train:CompareJob", "duoscope.workflows.compare:compare"),
 }
 

@@ -34,8 +34,8 @@ class Prepared:
     plan: Plan
     scans: Extraction
 
-    def fill_cache(self) -> None:
-        fill_cache(self.scans, "Resizing {:,} images")
+    def fill_cache(self, *, local: bool = False) -> None:
+        fill_cache(self.scans, "Resizing {:,} images", local=local)
 
 
 class Study:

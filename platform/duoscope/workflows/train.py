@@ -1,6 +1,6 @@
 """`train`: a network on Ray Train, calibrated, measured and registered (the OCT paper's Fig. 3)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,11 @@ from duoscope.cluster.runtime import runtime
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.data.perturbation import Perturbed
 from duoscope.evaluation.network_sections import curves_section, reconstruction_section
-from duoscope.evaluation.report import Report
+from duoscope.evaluation.report import Report, Section
 from duoscope.evaluation.sections import data_section, job_section
 from duoscope.features.network import NetworkFeature
 from duoscope.models.network import Network
-from duoscope.networks.checkpoint import Checkpoint, Epoch
+from duoscope.networks.checkpoint import Checkpoint, Epoch, best_validation
 from duoscope.progress import notice, step
 from duoscope.schema.stored import fingerprint
 from duoscope.schema.train import TrainJob
@@ -138,13 +138,11 @@ def measure(study: Study, prepared: Prepared, trained: Checkpoint, run: Run) -> 
     return model, metrics | {"validation": best_validation(trained.position.history)}, report
 
 
-def best_validation(history: list[Epoch]) -> dict[str, float]:
-    """The figures of the epoch whose classifier was kept."""
-    return min((epoch["val"] for epoch in history if epoch["stage"] == "classifier"), key=lambda val: val["loss"])
-
-
-def publish(study: Study, prepared: Prepared, trained: Checkpoint, run: Run) -> dict[str, Any]:
+def publish(
+    study: Study, prepared: Prepared, trained: Checkpoint, run: Run, preface: Sequence[Section] = ()
+) -> dict[str, Any]:
     model, metrics, report = measure(study, prepared, trained, run)
+    report.sections[:0] = preface
     place = record_results(run, metrics, report)
     return {
         **register_model(run, prepared.job.name, model.save, headline_tags("network", metrics)),
