@@ -11,8 +11,14 @@ from contextlib import contextmanager
 import httpx
 
 QUICK = {"svm": {"C": [1, 10], "gamma": [0.5], "folds": 3}, "concept": {"words": 32}}
-QUICK_FLAGS = ["--set", "svm.C=1,10", "--set", "svm.gamma=0.5", "--set", "svm.folds=3"]
 DUOSCOPE = [sys.executable, "-m", "duoscope"]
+
+
+def flags(settings):
+    return [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]
+
+
+QUICK_FLAGS = flags({"svm.C": "1,10", "svm.gamma": 0.5, "svm.folds": 3})
 
 
 def command(*arguments, **options):
@@ -72,8 +78,8 @@ def served(model, *arguments):
 def assert_alike(left, right, tolerance=1e-5):
     """Equal JSON values, but for rounding in their numbers."""
     if isinstance(left, dict):
-        assert list(left) == list(right)
-        left, right = list(left.values()), list(right.values())
+        assert left.keys() == right.keys()
+        left, right = list(left.values()), [right[key] for key in left]
     if isinstance(left, list):
         for pair in zip(left, right, strict=True):
             assert_alike(*pair, tolerance)

@@ -32,7 +32,7 @@ def test_the_command_line_python_and_http_give_the_same_answers(http, pipeline, 
     expected = pipeline.classify(path, text="upright film")
     assert_alike(expected, command_json("classify", "phantoms:1", path, "--text", "upright film"))
     [answer] = http.post("/v1/classify", data={"text": "upright film"}, **upload).json()
-    assert_alike(expected[0], {key: answer[key] for key in expected[0]})
+    assert_alike(expected[0], answer)
 
 
 def test_items_thumbnails_and_descriptions(http):

@@ -5,12 +5,15 @@ import logging
 import os
 import secrets
 import shutil
+import signal
 import site
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+from typing import Any
 
 from duoscope.errors import DuoscopeError
 from duoscope.progress import log_path, log_to_file, notice, step
@@ -82,13 +85,22 @@ def runtime() -> Iterator[None]:
         yield
 
 
+def _init(address: str, **options: Any) -> None:
+    import ray
+
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    ray.init(address, log_to_driver=False, configure_logging=False, **options)
+    if callable(on_terminate) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, on_terminate)  # Ray's own handler prints a stack dump
+
+
 @contextmanager
 def _connected(address: str) -> Iterator[None]:
     import ray
 
     log_to_file("ray")
     try:
-        ray.init(address, log_to_driver=False, configure_logging=False)
+        _init(address)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         raise DuoscopeError(f"RAY_ADDRESS is {address}, but Ray cannot connect to it: {error}") from error
     try:
@@ -119,12 +131,10 @@ def _embedded() -> Iterator[None]:
         AuthenticationTokenLoader.instance().reset_cache()
         try:
             with step("Starting Ray"), environment(_EMBEDDED | homeless):
-                ray.init(
+                _init(
                     "local",
                     resources={"TPU": 0},  # detecting TPUs asks a metadata service too
                     include_dashboard=False,
-                    log_to_driver=False,
-                    configure_logging=False,
                     _temp_dir=str(session),
                 )
             yield

@@ -6,12 +6,13 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import ray
 import ray.train
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.torch.config import _setup_torch_process_group, _TorchBackend
+from ray.train.v2.api.config import FailureConfig
 from ray.util.queue import Queue
 
 from duoscope.cluster.runtime import is_on_loopback, live_nodes, quietly
@@ -32,9 +33,7 @@ def place_workers(wanted: int | None, batch: int) -> tuple[int, dict[str, int]]:
     room = [int(node.get(kind, 0)) for node in nodes]
     workers = wanted or (max(min(sum(room), batch // 2), 1) if kind == "GPU" else 1)
     if workers > sum(room):
-        raise DuoscopeError(
-            f"{workers} workers need a {kind} each, and the cluster has {sum(room)}. Use --workers {sum(room)} or fewer."
-        )
+        raise DuoscopeError(f"{workers} workers need a {kind} each, and the cluster has {sum(room)}. Lower --workers.")
     if batch < 2 * workers:
         raise DuoscopeError(f"A batch of {batch} is too small for {workers} workers: each needs two rows of it.")
     if kind == "GPU":
@@ -86,7 +85,7 @@ def train_on_ray(
             name="train",
             storage_path=str(storage),
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
-            failure_config=ray.train.FailureConfig(max_failures=plan.loop.restarts, controller_failure_limit=3),
+            failure_config=cast(Any, FailureConfig(max_failures=plan.loop.restarts, controller_failure_limit=3)),
         ),
     )
     try:

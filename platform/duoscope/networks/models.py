@@ -49,7 +49,7 @@ class Backbone(nn.Module):
 
         super().__init__()
         self.timm: Any = create_untrained(name, num_classes=0)
-        self.outputs = getattr(self.timm, "head_hidden_size", None) or self.timm.num_features
+        self.outputs: int = getattr(self.timm, "head_hidden_size", None) or self.timm.num_features
 
     def forward(self, scans: Tensor) -> Tensor:
         return self.timm(scans.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last))

@@ -47,7 +47,7 @@ class _Errors(torch.autograd.Function):
         return own, cross
 
     @staticmethod
-    def backward(context: Any, own_gradient: Tensor, cross_gradient: Tensor) -> Any:  # type: ignore[override]
+    def backward(context: Any, own_gradient: Tensor, cross_gradient: Tensor) -> Any:
         hidden, weight, scans, which, shared, own, cross = context.saved_tensors
         count, residuals = len(scans), context.residuals
         # d|r|/dr = r / |r|, taken as 0 at r = 0. The scale goes on the narrow factor of each product.

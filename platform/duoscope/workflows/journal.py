@@ -48,7 +48,14 @@ class Journal:
         if trial.state != "running":
             final = {} if trial.score is None else {0: trial.score}
             rechecks = {seed: score for seed, score in trial.rechecks.items() if score is not None}
-            run.log_series({"rung_score": trial.curve, f"val.{self.metric}": final, f"recheck.{self.metric}": rechecks})
+            run.log_series(
+                {
+                    "rung_score": trial.curve,
+                    "ended": {0: trial.ended},
+                    f"val.{self.metric}": final,
+                    f"recheck.{self.metric}": rechecks,
+                }
+            )
             if trial.error:
                 run.tag("duoscope.error", trial.error[:4000])
             run.end("FAILED" if trial.state == "failed" else "FINISHED")

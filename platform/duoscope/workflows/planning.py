@@ -79,7 +79,7 @@ class Study:
     @cached_property
     def is_coloured(self) -> bool:
         paths = [path for _, path in sorted(zip(self.train[DIGEST], self.train["image"], strict=True))[:50]]
-        return np.mean([is_coloured(self.preprocessing.decode(path)) for path in paths]) > 0.05
+        return sum(is_coloured(self.preprocessing.decode(path)) for path in paths) > 0.05 * len(paths)
 
     def prepare(self, job: TrainJob, train: Collection | None = None, val: Collection | None = None) -> Prepared:
         """The plan of `job`, on the study's train and val rows or on others of its rows."""
@@ -88,15 +88,23 @@ class Study:
             job = _inherit(job, self.parent)
         attributes = read_attributes(job.attributes, train, self.classes) if job.uses_attributes else None
         initial, side = self._initial_weights(job)
-        job = job.completed(len(train), bool(self.is_coloured), side)
+        job = job.completed(len(train), self.is_coloured, side)
         count = len(attributes.names) if attributes else 0
         architecture = Architecture(job.model, len(self.classes), count, **job.network.model_dump())
         held_out = self.collection.in_split("test")
         scans = Extraction(self.collection.where(~held_out), [Scans.of(architecture)], self.preprocessing)
-        rows = (Rows(np.array(part[DIGEST]), part.targets(self.classes)) for part in (train, val))
+        rows = [Rows(np.array(part[DIGEST]), part.targets(self.classes)) for part in (train, val)]
         plan = Plan(
-            architecture, job.loss, job.train, job.seed, scans.caches["scans"].folder, *rows, attributes, initial
-        )  # type: ignore[call-arg]
+            architecture,
+            job.loss,
+            job.train,
+            job.seed,
+            scans.caches["scans"].folder,
+            rows[0],
+            rows[1],
+            attributes,
+            initial,
+        )
         return Prepared(job, plan, scans)
 
     def _initial_weights(self, job: TrainJob) -> tuple[Arrays, int | None]:

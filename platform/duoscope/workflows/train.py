@@ -68,8 +68,8 @@ def fit(prepared: Prepared, run: Run, folder: Path) -> Checkpoint:
         if epoch["stage"] == "autoencoder" or not prepared.plan.architecture.has_autoencoder:
             val = epoch["val"]
             notice(
-                f"{epoch['stage']} epoch {epoch['epoch']}/{prepared.job.train.epochs}: loss {epoch['train']['loss']:.4g}, "
-                f"validation loss {val['loss']:.4g}, accuracy {val['accuracy']:.3f}"
+                f"{epoch['stage']} epoch {epoch['epoch']}/{prepared.job.train.epochs}: "
+                f"loss {epoch['train']['loss']:.4g}, validation loss {val['loss']:.4g}, accuracy {val['accuracy']:.3f}"
             )
 
     prepared.fill_cache()

@@ -1,0 +1,45 @@
+"""On real Ray Train workers."""
+
+import psutil
+import pytest
+import torch
+
+from duoscope import DuoscopeError
+from tests.networks.plans import small_plan, trained
+
+pytestmark = pytest.mark.usefixtures("ray_running")
+
+
+def test_two_workers_make_the_updates_of_one_and_one_that_is_killed_comes_back(tmp_path):
+    from duoscope.cluster.train import train_on_ray
+
+    # 13 rows a batch and 11 to validate: neither divides by two.
+    plan = small_plan(tmp_path, "dual-stream", regularised=False, workers=2, checkpoint_seconds=0)
+    killed = []
+
+    def kill_a_worker(number, epoch):
+        if number == 2 and not killed:
+            workers = [
+                child
+                for child in psutil.Process().children(recursive=True)
+                if "RayTrainWorker" in "".join(child.cmdline())
+            ]
+            killed.append(workers[0])
+            workers[0].kill()
+
+    together, alone = train_on_ray(plan, tmp_path / "ray", kill_a_worker), trained(plan)
+    assert killed
+    torch.testing.assert_close(together.network, dict(alone.network), atol=2e-5, rtol=1e-4)
+    for ours, expected in zip(together.position.history, alone.position.history, strict=True):
+        assert ours["val"]["rows"] == 11
+        assert ours["val"] == pytest.approx(expected["val"], rel=1e-4)
+        assert ours["train"] == pytest.approx(expected["train"], rel=1e-4)
+
+
+def test_a_job_that_cannot_fit_says_so():
+    from duoscope.cluster.train import place_workers
+
+    with pytest.raises(DuoscopeError, match=r"999 workers need a .PU each"):
+        place_workers(999, 4000)
+    with pytest.raises(DuoscopeError, match="too small"):
+        place_workers(1, 1)

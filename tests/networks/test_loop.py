@@ -1,0 +1,86 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from duoscope import DuoscopeError
+from duoscope.networks import loop
+from duoscope.networks.augmentation import DRAWS, augment
+from duoscope.networks.checkpoint import Checkpoint, best_validation
+from duoscope.networks.loop import Trainer
+from duoscope.networks.scans import resize_scan
+from tests.networks.plans import ENCODER, small_plan, trained
+
+MODELS = [("pixel", None), ("single-stream", None), ("dual-stream", None), ("inception-attributes", ENCODER)]
+
+
+@pytest.mark.parametrize(("model", "encoder"), MODELS)
+def test_every_model_learns(tmp_path, model, encoder):
+    plan = small_plan(
+        tmp_path,
+        model,
+        encoder=encoder,
+        epochs=25,
+        classifier_epochs=40,
+        patience=40,
+        learning_rate=5e-3,
+        augment=False,
+    )
+    assert best_validation(trained(plan).position.history)["accuracy"] == 1
+
+
+@pytest.mark.parametrize(("model", "encoder"), [("dual-stream", None), ("inception-attributes", ENCODER)])
+def test_resuming_from_any_checkpoint_ends_with_the_same_weights(tmp_path, monkeypatch, model, encoder):
+    monkeypatch.setattr(loop, "_STEPS_BETWEEN_CHECKS", 3)  # so that some fall within an epoch
+    plan, folders = small_plan(tmp_path, model, encoder=encoder, checkpoint_seconds=0), []
+    for event in Trainer(plan).run():
+        if isinstance(event, Checkpoint):
+            folders.append(tmp_path / str(len(folders)))
+            folders[-1].mkdir()
+            event.save(folders[-1])
+    unbroken = Checkpoint.load(folders[-1])
+    assert len(folders) >= 7
+    for folder in folders:
+        resumed = trained(plan, Checkpoint.load(folder))
+        torch.testing.assert_close(dict(resumed.network), unbroken.network, atol=0, rtol=0)
+        assert resumed.position.history == unbroken.position.history
+
+
+def test_early_stopping_keeps_the_best_epochs_weights(tmp_path):
+    plan = small_plan(tmp_path, "pixel", epochs=30, patience=2, augment=False)
+    plan.val.targets = (plan.val.targets + 1) % 3  # so that learning makes validation worse
+    trainer = Trainer(plan)
+    *_, last = trainer.run()
+    losses = [epoch["val"]["loss"] for epoch in last.position.history]
+    assert len(losses) == np.argmin(losses) + 1 + 2 < 30
+    assert trainer._validate(trainer.stages[0], {})["loss"] == pytest.approx(min(losses))
+
+
+def test_a_loss_that_is_not_a_number_is_explained(tmp_path):
+    with pytest.raises(DuoscopeError, match=r"autoencoder's loss became (nan|inf) in epoch 1.*learning_rate"):
+        trained(small_plan(tmp_path, "dual-stream", learning_rate=1e30))
+
+
+def test_the_loop_imports_neither_ray_nor_mlflow():
+    check = "import sys, duoscope.networks.loop; sys.exit('ray' in sys.modules or 'mlflow' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_a_white_wedge_at_the_border_is_cleared_and_a_bright_lesion_is_not():
+    scan = np.zeros((64, 64), np.uint8)
+    scan[30:36, 20:44] = 255
+    wedged = np.where(np.add(*np.indices(scan.shape)) < 20, 255, scan).astype(np.uint8)
+    np.testing.assert_array_equal(resize_scan(Image.fromarray(wedged), 64, 64, False, True)[0], scan)
+
+
+def test_augmentation_mirrors_but_never_turns_a_scan_upside_down():
+    scans = torch.zeros(300, 1, 40, 40)
+    scans[..., 11:16, 11:16] = 255
+    draws = torch.rand(300, DRAWS, generator=torch.Generator().manual_seed(0))
+    draws[:, 6] = 0  # no wedge, which would outshine the mark
+    places = torch.nn.functional.avg_pool2d(augment(scans, draws), 3, 1, 1).flatten(1).argmax(dim=1)
+    assert (places // 40 < 20).all()
+    assert 0.3 < (places % 40 < 20).float().mean() < 0.7
