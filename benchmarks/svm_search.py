@@ -1,8 +1,10 @@
-"""The search of C and gamma, against GridSearchCV(SVC(), n_jobs=-1) on the same vectors, grid and folds.
+"""The search of C and gamma, against GridSearchCV(SVC(), n_jobs=-1) on the same vectors and folds.
 
+`ratio`: both search the same 5 x 5 grid. `default_ratio`: our default search, against libsvm's usual 11 x 10 grid.
 Our side includes Ray Tune and the start of its actors, but not the start of Ray.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.svm import SVC
 
 from duoscope.classify.distances import Scaler
-from duoscope.classify.selection import Surface
+from duoscope.classify.selection import Surface, SvmSearch, best_setting
 from duoscope.classify.svm import SvmProblem
 from duoscope.cluster.extract import fill_cache
 from duoscope.cluster.runtime import runtime
@@ -25,16 +27,19 @@ from duoscope.schema.space import fill_svm_grid
 from duoscope.workflows.classifier import Training
 from duoscope.workflows.jobs import make_job
 
+SAME_GRID = [0.25, 0.5, 1, 2, 4], [0.5, 2, 8, 32, 128]
+USUAL_GRID = [2.0**power for power in range(-15, 4, 2)], [2.0**power for power in range(-5, 16, 2)]
+
 
 def problems_of(job: Any) -> dict[str, SvmProblem]:
     collection = assign_splits(load_collection(job.data), job.data, SplitRecord())
     collection = collection.where(collection.in_split("train"))
-    training = Training(collection, job)
+    training = Training(collection, job, SplitRecord())
     features = [feature_class(name).configure(name, job) for name in job.features]
     fill_cache(extraction := Extraction(collection, features, Preprocessing()))
     vectors = extraction.vectors([extraction.fit(feature, training.mask, job.seed) for feature in features])
     return {
-        name: SvmProblem([Scaler.fit(matrix)(matrix)], training.targets, training.folds)
+        name: SvmProblem([Scaler.fit(matrix)(matrix)], training.labels)
         for name, matrix in vectors.take(training.rows).matrices.items()
     }
 
@@ -49,30 +54,39 @@ def grid_search(problem: SvmProblem, gammas: list[float], costs: list[float]) ->
     return {(p["gamma"], p["C"]): score for p, score in zip(results["params"], results["mean_test_score"], strict=True)}
 
 
+def search(problems: dict[str, SvmProblem], gammas: Any, costs: Any, refine: bool) -> dict[str, Any]:
+    from duoscope.cluster.svm_search import search_svms
+
+    searches = {name: SvmSearch(name, gammas, costs, one.scored_folds, refine) for name, one in problems.items()}
+    search_svms(problems, searches, lambda *_: None)
+    return {name: one.surface for name, one in searches.items()}
+
+
 def main() -> None:
     options = parser(__doc__, "figures/figures-masked.csv")
     options.add_argument("--features", default="paper,default")
+    options.add_argument("--only", choices=["ratio", "default_ratio"], help="the second takes minutes for each feature")
     arguments = options.parse_args()
     job: Any = make_job({"name": "benchmark", "data": arguments.data, "features": arguments.features})
-    svm: Any = fill_svm_grid(job.svm)
+    svm = fill_svm_grid(job.svm)
+    plans = {"ratio": (*SAME_GRID, False), "default_ratio": (svm.gamma, svm.C, svm.refine)}
 
     with scratch_workspace(), runtime():
-        from duoscope.cluster.svm_search import search_svms
-
         problems = problems_of(job)
-        ours, found = timed(lambda: search_svms(problems, svm.gamma, svm.C, lambda *_: None))
-    theirs, expected = timed(lambda: {name: grid_search(one, svm.gamma, svm.C) for name, one in problems.items()})
+        ours = {key: timed(partial(search, problems, *plans[key])) for key in plans if arguments.only in (None, key)}
 
-    differences = np.array([found[name][key] - score for name in expected for key, score in expected[name].items()])
-    results = {
-        "ratio": theirs / ours,
-        "ours_seconds": ours,
-        "grid_search_seconds": theirs,
-        "scores": len(differences),
-        "scores_equal": int((np.abs(differences) < 1e-9).sum()),
-        "largest_difference": float(np.abs(differences).max()),
-        "features": list(problems),
-    }
+    results: dict[str, Any] = {"features": list(problems)}
+    for key, (seconds, found) in ours.items():
+        grid = SAME_GRID if key == "ratio" else USUAL_GRID
+        theirs, expected = timed(lambda grid=grid: {name: grid_search(one, *grid) for name, one in problems.items()})
+        results |= {key: theirs / seconds, f"{key}_seconds": {"ours": seconds, "grid_search": theirs}}
+        if key == "ratio":
+            gaps = np.abs([found[name][at] - score for name in found for at, score in expected[name].items()])
+            results |= {"scores": len(gaps), "equal": int((gaps < 1e-9).sum()), "largest_difference": gaps.max()}
+        else:
+            results["points_below_best"] = {
+                name: 100 * (max(expected[name].values()) - found[name][best_setting(found[name])]) for name in found
+            }
     report(results, arguments.json)
 
 

@@ -15,7 +15,7 @@ from ray.train.torch.config import _setup_torch_process_group, _TorchBackend
 from ray.train.v2.api.config import FailureConfig
 from ray.util.queue import Queue
 
-from duoscope.cluster.runtime import is_on_loopback, live_nodes, quietly
+from duoscope.cluster.runtime import environment, is_on_loopback, live_nodes, quietly
 from duoscope.errors import DuoscopeError
 from duoscope.networks.checkpoint import Checkpoint, Epoch
 from duoscope.networks.hardware import keep_freed_memory
@@ -89,7 +89,10 @@ def train_on_ray(
         ),
     )
     try:
-        with quietly("ray.train"):
+        # Each checkpoint waits for the controller's next look at the workers, by default up to two seconds.
+        switches = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25"}
+        switches |= {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"} if is_on_loopback() else {}
+        with environment(switches), quietly("ray.train"):
             result = trainer.fit()
         news.put(None)
         listener.join()
