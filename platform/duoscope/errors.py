@@ -8,8 +8,8 @@ class DuoscopeError(ValueError):
     """Bad input. The message names the file, row or key, and the mend."""
 
 
-class Diverged(DuoscopeError):
-    """Training met a loss that is not a number."""
+class DeadEnd(DuoscopeError):
+    """Going on from the job's progress would end the same way, so it is not kept."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

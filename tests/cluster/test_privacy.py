@@ -14,7 +14,14 @@ import pytest
 
 from tests.support import QUICK_FLAGS, flags
 
-SMALL = {"model": "pixel", "network.height": 16, "network.width": 16, "train.epochs": 40, "train.batch": 4}
+SMALL = {
+    "model": "pixel",
+    "network.height": 16,
+    "network.width": 16,
+    "train.epochs": 4000,
+    "train.patience": 4000,
+    "train.batch": 4,
+}
 
 # A program that imported Ray and MLflow first, so that they have read their settings before we set any.
 PROGRAM = """
@@ -44,7 +51,7 @@ def session(tmp_path_factory, phantoms):
             [*duoscope, "build", str(phantoms), "--name", "stopped", "--features", "paper", *QUICK_FLAGS],
             "Extracting",
         ),
-        ([*duoscope, "train", str(phantoms), "--name", "two", "--workers", "2", *flags(SMALL)], None),
+        ([*duoscope, "train", str(phantoms), "--name", "two", "--workers", "2", *flags(SMALL)], "epoch 9/"),
         (["-c", PROGRAM, str(phantoms)], None),
     ]
     # None of the variables of CI or pytest, which switch MLflow's telemetry off by themselves.
@@ -67,7 +74,7 @@ def is_loopback(text):
 
 def test_the_commands_work_with_no_route_out(session):
     outputs = [path.read_text() for path in sorted(session["folder"].glob("output-*"))]
-    assert session["statuses"] == [0, 0, 130, 0, 0], outputs
+    assert session["statuses"] == [0, 0, 130, 130, 0], outputs
     assert session["answers"][0]["hits"]
     assert "synthetic" in outputs[0]
     assert not any("Traceback" in output for output in outputs), outputs

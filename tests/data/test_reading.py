@@ -111,3 +111,15 @@ def test_bad_images_are_all_named_and_can_be_skipped(tmp_path, phantoms):
     found = duoscope.inspect(path)
     assert (found["items"], found["groups"], found["labels"]) == (4, 2, {"CT": 2, "XR": 2})
     assert [problem["row"] for problem in found["problems"]] == [3, 5]
+
+
+def test_a_class_may_be_named_like_a_split_and_many_folders_under_it_are_groups(tmp_path):
+    for name in ["flat/valid/a.png", "flat/invalid/a.png", *(f"deep/{c}/p{n}/a.png" for c in "xy" for n in range(5))]:
+        (path := tmp_path / name).parent.mkdir(parents=True)
+        path.touch()
+    assert (read(tmp_path / "flat")["label"], read(tmp_path / "flat")["split"]) == (["invalid", "valid"], [None, None])
+    assert read(tmp_path / "deep", site="north")["group"] == [f"north/p{n}" for n in range(5)] * 2
+
+
+def test_a_manifest_without_groups_takes_kermanys_patients(tmp_path):
+    assert read(manifest(tmp_path, "image\nCNV/CNV-12-1.jpeg\nother.png\n"))["group"] == ["12", None]

@@ -76,3 +76,16 @@ def test_a_leaking_split_stops_or_is_mended_or_is_named():
     kept, [note] = settle_leaks(leaking, DataSettings(path="unused", leaks="keep"))
     assert kept == leaking
     assert "too high" in note
+
+
+def test_a_blank_cell_in_a_supplied_split_does_not_stand_in_for_the_val_rows():
+    rows, given = [("ab"[n % 2], n, n) for n in range(200)], ["train"] * 159 + ["test"] * 40 + [None]
+    assert assign_splits(collection(rows, given), DATA, SplitRecord(), need_val=True)["split"].count("val") == 16
+
+
+def test_a_group_keeps_its_split_through_a_version_that_lacks_it():
+    first = SplitRecord.of(collection([("a", 1, 1)], ["test"]))
+    second = SplitRecord.of(collection([("a", 2, 2)], ["train"]), SplitRecord(first.assigned))
+    stored = SplitRecord.from_table(second.to_table())
+    assert stored.lookup(collection([("a", 1, 3)])) == [None]
+    assert assign_splits(collection([("a", 1, 3)]), DATA, SplitRecord(stored.assigned))["split"] == ["test"]

@@ -182,3 +182,42 @@ def test_mlflow_can_load_the_model(pipeline, phantoms, monkeypatch):
     )
     [expected] = pipeline.classify(row["image"], text=row["caption"])
     assert_alike(frame.to_dict("records")[0] | {"id": row["image"]}, {key: expected[key] for key in [*frame, "id"]})
+
+
+def test_labels_added_after_a_search_only_build_still_get_a_test_split(tmp_path, phantoms):
+    rows = read_rows(phantoms)
+    build(tmp_path, [row | {"label": ""} for row in rows])
+    # And only the unlabelled rows have captions, so text can be searched but not classified.
+    rows = [row | ({"caption": ""} if number < 80 else {"label": ""}) for number, row in enumerate(rows)]
+    result = build(tmp_path, rows)
+    assert result["classification"]["rows"] == 16
+    assert duoscope.load(result["model"]).search("synthetic", k=99)["hits"][0]["label"] is None
+
+
+def test_a_class_that_had_no_captions_is_not_ruled_out_by_one(tmp_path, phantoms):
+    rows = [row | {"caption": ""} if row["label"] == "MC" else row for row in read_rows(phantoms)]
+    model = duoscope.load(build(tmp_path, rows)["model"])
+    assert model.classify(rows[6]["image"], text="Synthetic image showing a cyst")[0]["label"] == "MC"
+
+
+def test_a_stopped_build_goes_on_in_its_run_without_repeating_a_trial(tmp_path, phantoms, monkeypatch):
+    from duoscope.cluster import svm_search
+
+    search, ran = svm_search.search_svms, []
+
+    def stopping_once(problems, searches, on_trial):
+        def counted(trial, accuracies):
+            on_trial(trial, accuracies)
+            ran.append(trial)
+            if len(ran) == 5:
+                raise KeyboardInterrupt
+
+        search(problems, searches, counted)
+
+    monkeypatch.setattr(svm_search, "search_svms", stopping_once)
+    with pytest.raises(KeyboardInterrupt):
+        build(tmp_path, read_rows(phantoms), svm={"folds": 4})
+    result = build(tmp_path, read_rows(phantoms), svm={"folds": 4})
+    runs = client().search_runs([client().get_run(result["run_id"]).info.experiment_id])
+    assert len(ran) == len(set(ran)) == result["trials"] == len(runs) - 1
+    assert {run.info.status for run in runs} == {"FINISHED"}

@@ -167,8 +167,10 @@ class Ensemble:
         return probabilities
 
     def _spread(self, machine: str, rows: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-        probabilities = np.zeros((len(rows), len(self.classes)))
-        probabilities[np.ix_(rows, self.svms[machine].classes)] = fitted
+        """(n, m) from the SVM's own rows and classes. A class that it never saw gets an even share, not a veto."""
+        known, count = self.svms[machine].classes, len(self.classes)
+        probabilities = np.outer(rows, np.full(count, 1 / count))
+        probabilities[np.ix_(rows, known)] = fitted * len(known) / count
         return probabilities
 
     def save(self, writer: ModelWriter) -> None:

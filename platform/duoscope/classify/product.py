@@ -36,11 +36,13 @@ class Product:
 
         _, classes, classifiers = votes.shape
         logs, wanted = np.log(votes + _FLOOR), np.eye(classes)[targets]
+        # A class with no rows here, such as one without captions, is left out, or it would be learned as impossible.
+        absent = np.where(wanted.any(axis=0), 0, -1e3)
         # A weak pull towards the geometric mean keeps the fit finite where the rows are few or separable.
         prior = np.concatenate([np.full(classifiers, 1 / classifiers), np.zeros(classes)])
 
         def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-            fitted = log_softmax(logs @ parameters[:classifiers] + parameters[classifiers:], axis=1)
+            fitted = log_softmax(logs @ parameters[:classifiers] + parameters[classifiers:] + absent, axis=1)
             error, pull = np.exp(fitted) - wanted, parameters - prior
             gradient = np.concatenate([np.tensordot(error, logs), error.sum(axis=0)])
             return pull @ pull / 2 - (wanted * fitted).sum(), gradient + pull

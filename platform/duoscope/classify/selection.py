@@ -49,6 +49,8 @@ class SvmSearch:
         self._first = self.folds[:_FIRST_FOLDS] if refine else self.folds
         self._first_rows = int(np.isin(folds, self._first).sum())
         self._scores: dict[Setting, dict[int, float]] = defaultdict(dict)
+        #: Trials that ended before a kill. The search goes over the same rounds, and takes these as they were.
+        self.earlier: dict[SvmTrial, np.ndarray] = {}
 
     def record(self, trial: SvmTrial, accuracies: np.ndarray) -> None:
         """`accuracies` is (folds, costs)."""
@@ -63,6 +65,15 @@ class SvmSearch:
         }
 
     def next_round(self) -> list[SvmTrial]:
+        while trials := self._round():
+            for trial in trials:
+                if trial in self.earlier:
+                    self.record(trial, self.earlier[trial])
+            if remaining := [trial for trial in trials if trial not in self.earlier]:
+                return remaining
+        return []
+
+    def _round(self) -> list[SvmTrial]:
         if not self._scores:
             return self._trials(self._start, self._first)
         if not self.refine:

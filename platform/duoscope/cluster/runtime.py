@@ -85,13 +85,22 @@ def runtime() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def keeping_handler(number: signal.Signals) -> Iterator[None]:
+    """Put back the program's own handler of a signal, which Ray replaces and never restores."""
+    handler = signal.getsignal(number)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(number, handler)
+
+
 def _init(address: str, **options: Any) -> None:
     import ray
 
-    on_terminate = signal.getsignal(signal.SIGTERM)
-    ray.init(address, log_to_driver=False, configure_logging=False, **options)
-    if callable(on_terminate) and threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, on_terminate)  # Ray's own handler prints a stack dump
+    with keeping_handler(signal.SIGTERM):
+        ray.init(address, log_to_driver=False, configure_logging=False, **options)
 
 
 @contextmanager
@@ -104,6 +113,8 @@ def _connected(address: str) -> Iterator[None]:
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         raise DuoscopeError(f"RAY_ADDRESS is {address}, but Ray cannot connect to it: {error}") from error
     try:
+        if ray.available_resources().get("CPU", 0) < ray.cluster_resources().get("CPU", 0):
+            notice("Other work holds some of the cluster's CPUs. If this job needs them, it will wait for them.")
         yield
     finally:
         ray.shutdown()

@@ -24,6 +24,8 @@ def search_svms(problems: Mapping[str, SvmProblem], searches: Mapping[str, SvmSe
     need = 16 * max(len(problem.targets) for problem in problems.values()) ** 2 + 2**29
     concurrency = max(min(cpus, int(memory // need), 4 * len(problems)), 1)
     dispatcher = _Rounds(searches, on_trial, concurrency)
+    if not dispatcher.waiting:
+        return
     results = run_trials(tune.with_parameters(_CrossValidation, problems=shared), dispatcher, concurrency)
     if results.errors:
         raise results.errors[0]

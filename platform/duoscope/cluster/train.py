@@ -1,6 +1,8 @@
 """The training loop on Ray Train."""
 
+import logging
 import math
+import signal
 import tempfile
 import threading
 from collections.abc import Callable
@@ -15,12 +17,13 @@ from ray.train.torch.config import _setup_torch_process_group, _TorchBackend
 from ray.train.v2.api.config import FailureConfig
 from ray.util.queue import Queue
 
-from duoscope.cluster.runtime import environment, is_on_loopback, live_nodes, quietly
+from duoscope.cluster.runtime import environment, is_on_loopback, keeping_handler, live_nodes, quietly
 from duoscope.errors import DuoscopeError
 from duoscope.networks.checkpoint import Checkpoint, Epoch
 from duoscope.networks.hardware import keep_freed_memory
 from duoscope.networks.loop import Trainer
 from duoscope.networks.plan import Plan
+from duoscope.progress import log_path
 
 #: Beyond this, another worker does more for a CPU job than another thread.
 _MOST_CPUS_A_WORKER = 16
@@ -88,16 +91,26 @@ def train_on_ray(
             failure_config=cast(Any, FailureConfig(max_failures=plan.loop.restarts, controller_failure_limit=3)),
         ),
     )
+    # Each checkpoint waits for the controller's next look at the workers, by default up to two seconds.
+    switches = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25"}
+    switches |= {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"} if is_on_loopback() else {}
     try:
-        # Each checkpoint waits for the controller's next look at the workers, by default up to two seconds.
-        switches = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25"}
-        switches |= {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"} if is_on_loopback() else {}
-        with environment(switches), quietly("ray.train"):
+        with environment(switches), quietly("ray.train"), keeping_handler(signal.SIGINT):
             result = trainer.fit()
         news.put(None)
         listener.join()
+    except SystemExit:  # Ray Train answers Ctrl-C by exiting with status 0
+        raise KeyboardInterrupt from None
+    except ray.train.TrainingFailedError as error:
+        logging.getLogger("ray.train").error(error)
+        cause = str(error).strip().splitlines()[-1]
+        raise DuoscopeError(
+            f"Training failed, and so did {plan.loop.restarts} restarts: {cause}\n"
+            f"If memory ran out, lower train.batch. The whole error is in {log_path()}."
+        ) from None
     finally:
         news.shutdown(force=True)
+        listener.join(10)  # a call on its queue after Ray has stopped would start Ray anew, unguarded
     if errors:
         raise errors[0]
     assert result.checkpoint

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -109,10 +110,12 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 
 
 def _to_eight_bits(values: np.ndarray) -> np.ndarray:
-    """Scale from the narrowest usual range that holds the values. Pillow's own conversion would clip."""
-    tops = (1, 255) if values.dtype.kind == "f" else (255, 4095, 65535)
+    """Scale from the fewest bits that hold the values, or for floats from 0-1. Pillow's own conversion would clip."""
+    whole = values.dtype.kind != "f"
     values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
     low, high = min(float(values.min()), 0.0), float(values.max())
-    if low == 0:
-        high = next((top for top in tops if high <= top), high)
+    if whole and low == 0 and high <= 65535 and not (values % 257).any():
+        high = 65535  # an 8-bit picture saved as 16 bits, however dark
+    elif low == 0:
+        high = 1 if high <= 1 and not whole else max(2 ** math.ceil(high).bit_length() - 1, 255)
     return np.rint((values - low) * (255 / (high - low or 1))).astype(np.uint8)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from duoscope.data.collection import ROW, Collection
+from duoscope.data.folders import patient_of
 from duoscope.data.tables import read_table
 from duoscope.errors import DuoscopeError
 
@@ -36,4 +37,5 @@ def read_manifest(path: Path, chosen: Mapping[str, str]) -> Collection:
     given = columns.get("id", [None] * len(rows))
     ids = [item or image or f"row-{row}" for item, image, row in zip(given, images, rows, strict=True)]
     paths = [image and locate(image, path) for image in images]
-    return Collection.of({**columns, "id": ids, "image": paths, ROW: rows}, str(path))
+    groups = columns.get("group") or [image and patient_of(Path(image)) for image in paths]
+    return Collection.of({**columns, "group": groups, "id": ids, "image": paths, ROW: rows}, str(path))

@@ -46,6 +46,10 @@ def read_collection(data: DataSettings) -> Collection:
     if not len(collection):
         raise DuoscopeError(f"{data.path} has a header but no rows.")
 
+    if data.site:
+        collection = collection.with_column(
+            "group", [group and f"{data.site}/{group}" for group in collection["group"]]
+        )
     labels = [label and " ".join(label.split()) for label in collection["label"]]
     spelling: dict[str, str] = {}
     for label, _ in Counter(filter(None, labels)).most_common():

@@ -83,15 +83,20 @@ def deal(
 class SplitRecord:
     """The hashes of the images and groups in each of a model's splits."""
 
-    def __init__(self, splits: Mapping[str, str] | None = None) -> None:
+    def __init__(self, splits: Mapping[str, str] | None = None, assigned: Mapping[str, str] | None = None) -> None:
+        #: How the model was exposed to each: whatever it was fitted on is `train` here.
         self.splits = dict(splits or {})
+        #: The split that each was given, by this version or an earlier one. The next version keeps to it.
+        self.assigned = dict(assigned or {})
 
     @classmethod
-    def of(cls, collection: Collection) -> Self:
+    def of(cls, collection: Collection, earlier: "SplitRecord | None" = None) -> Self:
+        """`earlier` is the record that `assign_splits` was given."""
         record = cls()
         for keys, split in zip(identities(collection), collection["split"], strict=True):
             if split:
                 record.add(dict.fromkeys(keys, split))
+        record.assigned = (earlier.splits if earlier else {}) | record.splits
         return record
 
     def add(self, splits: Mapping[str, str]) -> None:
@@ -107,12 +112,15 @@ class SplitRecord:
         ]
 
     def to_table(self) -> pa.Table:
-        keys = sorted(self.splits)
-        return pa.table({"hash": keys, "split": [self.splits[key] for key in keys]})
+        keys = sorted(self.splits | self.assigned)
+        columns = {"hash": keys, "split": map(self.splits.get, keys), "assigned": map(self.assigned.get, keys)}
+        return pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
 
     @classmethod
     def from_table(cls, table: pa.Table) -> Self:
-        return cls(dict(zip(table["hash"].to_pylist(), table["split"].to_pylist(), strict=True)))
+        keys = table["hash"].to_pylist()
+        columns = (zip(keys, table[name].to_pylist(), strict=True) for name in ("split", "assigned"))
+        return cls(*({key: split for key, split in column if split} for column in columns))
 
 
 def find_leaks(collection: Collection) -> list[Problem]:
@@ -133,7 +141,9 @@ def settle_leaks(collection: Collection, data: DataSettings) -> tuple[Collection
     """Apply `data.leaks` to a supplied split. Also returns what the report must say of it."""
     leaks = find_leaks(collection)
     if not leaks:
-        return collection, []
+        ungrouped = collection.has("label").any() and not collection.has("group").any()
+        caution = "No groups were given. If a patient or article has several items, held-out figures are too high."
+        return collection, [caution] if ungrouped else []
     fact = f"{len(leaks):,} of its rows share a group or an identical image with a held-out split"
     if data.leaks == "stop":
         raise DuoscopeError(
@@ -183,11 +193,13 @@ def assign_splits(
 
     # A manifest that marks only its held-out rows means the others for training.
     test = 0.0 if "test" in given and "train" not in given else data.test
-    deal_among(labelled, [1 - data.val - test, data.val, test], splits.copy())
-    if carve and "val" not in splits[labelled]:
+    val = 0.0 if carve else data.val
+    deal_among(labelled, [1 - val - test, val, test], splits.copy())
+    if carve:
         placed = np.array([split if split != "test" else None for split in before], object)
+        # The earlier version's val rows stay, if it had any; otherwise any of its train rows may become one.
         placed = placed if "val" in placed else np.full(len(placed), None)
-        deal_among(labelled & (splits == "train"), [1 - data.val, data.val, 0], placed)
+        deal_among(labelled & (splits != "test"), [1 - data.val, data.val, 0], placed)
     held_out = {name: split for name, split in zip(names, splits, strict=True) if split in ("val", "test")}
     final = [split or held_out.get(name) for split, name in zip(splits, names, strict=True)]
     return collection.with_column("split", final)

@@ -96,7 +96,9 @@ class Extraction:
         rows = np.flatnonzero(training & self.present(feature))
         if feature.part == "image":
             rows = rows[np.argsort(self._digests[rows], kind="stable")[:_MOST_IMAGES_TO_FIT]]
-        return feature.fit(self.extracted(feature, rows), seed) if len(rows) else feature
+            if not len(rows):
+                raise DuoscopeError(f"{self.collection.source}: only its val and test rows have images to fit on.")
+        return feature.fit(self.extracted(feature, rows), seed)
 
     def signatures(self, feature: Feature, rows: np.ndarray) -> np.ndarray:
         return np.concatenate([feature.signature(self.extracted(feature, part)) for part in _parts(rows)])

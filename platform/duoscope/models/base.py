@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -72,17 +72,16 @@ class Model(ABC):
         return self.classify_items(gather_items(inputs, text))
 
     def classify_items(self, items: Iterable[Item]) -> list[Classification]:
-        return [answer for batch in self.classify_batches(items) for answer in batch]
-
-    def classify_batches(self, items: Iterable[Item], size: int = 16) -> Iterator[list[Classification]]:
         self.require_classifier()
+        answers: list[Classification] = []
         items = iter(items)
-        while batch := list(itertools.islice(items, size)):
+        while batch := list(itertools.islice(items, 16)):
             pictures = [None if image is None else self.picture(image, name) for name, image, _ in batch]
             found = self.predict(pictures, [text.strip() for _, _, text in batch])
-            if len(batch) == 1 and not found.probabilities.any():
-                raise DuoscopeError(f"{self.name} has no classifier for what was given: try its other part.")
-            yield [{"id": name, **found.answer(row, self.classes)} for row, (name, _, _) in enumerate(batch)]
+            answers += [{"id": name, **found.answer(row, self.classes)} for row, (name, _, _) in enumerate(batch)]
+        if answers and not any(any(answer["probabilities"].values()) for answer in answers):
+            raise DuoscopeError(f"{self.name} was not trained on {'images' if any(pictures) else 'text'}.")
+        return answers
 
     def require_classifier(self) -> None:
         if not self.classes:

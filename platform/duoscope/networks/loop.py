@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
 from duoscope.data.cache import VectorCache
-from duoscope.errors import Diverged
+from duoscope.errors import DeadEnd
 from duoscope.networks.batches import Feed, seed_of
 from duoscope.networks.checkpoint import Checkpoint, Epoch, Position, Tensors, optimiser_tensors, restore_optimiser
 from duoscope.networks.hardware import Team
@@ -164,7 +164,7 @@ class Trainer:
 
     def _check_finite(self, loss: Tensor, stage: Stage, epoch: int) -> None:
         if not loss.isfinite():
-            raise Diverged(
+            raise DeadEnd(
                 f"The {stage.name}'s loss became {float(loss)} in epoch {epoch + 1}. "
                 f"Lower train.learning_rate (it is {self.plan.loop.learning_rate:g}), or a loss weight."
             )

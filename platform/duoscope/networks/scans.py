@@ -36,3 +36,7 @@ def standardise(scans: Tensor) -> Tensor:
 def is_coloured(image: Image.Image) -> bool:
     """More than a stray coloured mark or JPEG's rounding."""
     return bool((np.ptp(np.asarray(image.resize((64, 64))), axis=2) > 12).mean() > 0.02)
+
+
+def is_dark(image: Image.Image) -> bool:
+    return bool(np.median(np.asarray(image.convert("L").resize((64, 64)))) < 90)

@@ -18,6 +18,8 @@ class DataSettings(Settings):
     path: UserPath
     #: Our column name to the manifest's, where the manifest uses one that we do not know.
     columns: dict[Literal["id", "image", "title", "caption", "label", "group", "split"], str] = {}
+    #: Sets this data's groups apart from another site's that have the same names, such as patients 1, 2, 3.
+    site: str | None = None
     #: Leave out the rows whose image is missing, corrupt or too large, instead of stopping.
     skip_bad: bool = False
     #: What to do when a supplied split has a group or an image on both sides.

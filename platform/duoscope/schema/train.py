@@ -91,7 +91,7 @@ class TrainSettings(Settings):
         name = self.network.encoder or _ENCODERS.get(self.model)
         return name and name.removeprefix("timm/")
 
-    def completed(self, rows: int, colour: bool, side: int | None) -> Self:
+    def completed(self, rows: int, colour: bool, dark: bool, side: int | None) -> Self:
         """With every empty setting chosen, for `rows` training images and an encoder made for `side` pixels."""
         colour = colour if self.network.colour is None else self.network.colour
         if self.encoder:
@@ -103,7 +103,7 @@ class TrainSettings(Settings):
             "network.height": side or 128,
             "network.width": side or 512,
             "network.colour": colour,
-            "network.clear_borders": not colour,
+            "network.clear_borders": dark and not colour,
             # The paper's weight is far too small to steer a pretrained encoder.
             "loss.latent": 30 if self.encoder else 0.005,
             # A small set is gone through often enough to be learned; a large one, a few times.

@@ -11,7 +11,7 @@ from duoscope.cluster.runtime import runtime
 from duoscope.data.collection import Collection
 from duoscope.data.images import Preprocessing
 from duoscope.data.reading import load_collection
-from duoscope.data.splits import SplitRecord, assign_splits, settle_leaks
+from duoscope.data.splits import SplitRecord, assign_splits, identities, settle_leaks
 from duoscope.errors import DuoscopeError
 from duoscope.evaluation.pipeline_sections import surfaces_section
 from duoscope.evaluation.report import Report, Section
@@ -25,18 +25,19 @@ from duoscope.models.pipeline import Pipeline
 from duoscope.progress import step
 from duoscope.schema.build import PAPER_FEATURES, BuildJob
 from duoscope.schema.space import fill_svm_grid
+from duoscope.schema.stored import fingerprint
 from duoscope.tracking.runs import Run
 from duoscope.workflows.classifier import Training
 from duoscope.workflows.evaluate import assess_pipeline, unseen_rows
 from duoscope.workflows.index import make_index
 from duoscope.workflows.models import earlier_splits, load_network
-from duoscope.workflows.recording import headline_tags, record_results, register_model, start_run
+from duoscope.workflows.recording import headline_tags, record_results, register_model, resumable_run
 
 
 def build(job: BuildJob, parent: Run | None = None, preface: Sequence[Section] = ()) -> dict[str, Any]:
     work = Build(job)
     collection, training = work.collection, work.training
-    with start_run(job.name, "build", work.described, collection, parent).active() as run:
+    with resumable_run(work.key(), work.described, collection, parent, twins=True) as (run, folder):
         with runtime() if training else nullcontext():
             extracted = fill_cache(work.extraction)
             with step("Encoding", quiet=True):
@@ -45,7 +46,7 @@ def build(job: BuildJob, parent: Run | None = None, preface: Sequence[Section] =
                 vectors = work.extraction.vectors(fitted.values(), judge)
             if training:
                 training.prepare(fitted, vectors)
-                trials = training.search(run)
+                trials = training.search(run, folder)
                 run.log({"chosen": training.chosen})
 
         with step("Fitting and indexing"):
@@ -89,12 +90,12 @@ class Build:
         self.job = job = job.model_copy(update={"features": names, "svm": fill_svm_grid(job.svm), "combiner": combiner})
         self.described = job.model_dump(mode="json")
 
-        self._seen, earlier = SplitRecord(), earlier_splits(job.name)
+        self._seen, self._earlier = SplitRecord(), earlier_splits(job.name)
         for network in networks.values():
             self._seen.add(network.splits.splits)
-        earlier.splits |= self._seen.splits  # rows keep the split that they had for the network
+        self._earlier.splits |= self._seen.splits  # rows keep the split that they had for the network
         collection, self.notes = settle_leaks(checked or load_collection(job.data), job.data)
-        self.collection = collection = assign_splits(collection, job.data, earlier, need_val=bool(networks))
+        self.collection = collection = assign_splits(collection, job.data, self._earlier, need_val=bool(networks))
         self.training = Training(collection, job, self._seen) if collection.label_counts else None
         self.notes += self.training.notes if self.training else []
         self.topics = read_judged_topics(job.topics, job.qrels, collection) if job.topics and job.qrels else None
@@ -112,21 +113,24 @@ class Build:
                 f"{collection.source} has nothing for {', '.join(kinds)} to read. Choose other features."
             )
         self.extraction = Extraction(collection, [*self.features, THUMBNAILS], Preprocessing())
-
-    @property
-    def _fitted_on(self) -> np.ndarray:
-        return (
-            self.training.mask
-            if self.training
-            else ~(self.collection.in_split("test") | self.collection.in_split("val"))
-        )
+        self._not_held_out = ~(collection.in_split("test") | collection.in_split("val"))
+        self._fitted_on = self.training.mask if self.training else self._not_held_out
 
     def fit_features(self) -> dict[str, Feature]:
-        return {feature.name: self.extraction.fit(feature, self._fitted_on, self.job.seed) for feature in self.features}
+        fitted = {}
+        for feature in self.features:
+            # A part that no training row has can still be searched, as in a build without labels.
+            rows = self._fitted_on if self._fitted_on[self.extraction.present(feature)].any() else self._not_held_out
+            fitted[feature.name] = self.extraction.fit(feature, rows, self.job.seed)
+        return fitted
 
     def splits(self) -> SplitRecord:
         """Who was in which split. What a network among the features trained or stopped on counts as fitted on."""
-        splits = np.where(self._fitted_on, "train", np.array(self.collection["split"], object))
-        record = SplitRecord.of(self.collection.with_column("split", splits))
+        record = SplitRecord.of(self.collection, self._earlier)
+        record.add({key: "train" for keys in identities(self.collection.where(self._fitted_on)) for key in keys})
         record.add({key: "train" for key, split in self._seen.splits.items() if split != "test"})
         return record
+
+    def key(self) -> str:
+        weights = [feature.encoding_key() or feature.extraction_key() for feature in self.features]
+        return fingerprint(self.described, self.collection.fingerprint(), weights)

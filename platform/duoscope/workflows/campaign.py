@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from duoscope.cluster.campaign import Placement, Update, Work
-from duoscope.errors import DuoscopeError
+from duoscope.errors import DeadEnd
 from duoscope.schema.space import Space
 from duoscope.schema.trial import Trial
 from duoscope.schema.tune import TuneJob
@@ -59,7 +59,7 @@ class Campaign:
             keep = self.journal.weights(trial) if seed is None else None
             try:
                 work = self.subject.work(self.job_of(trial.values, seed), self.placement, keep, self._scratch(name))
-            except DuoscopeError as error:  # values that are each allowed, but not together
+            except Exception as error:  # such as values that are each allowed, but not together
                 self.end(name, str(error))
                 continue
             return name, work, self.job.prune and seed is None and trial.number > 0
@@ -104,7 +104,7 @@ class Campaign:
         self._searching = False
         if not self.finalists():
             failed = next(trial for trial in self.trials if trial.error)
-            raise DuoscopeError(f"No trial finished. The first to fail was trial {failed.number}: {failed.error}")
+            raise DeadEnd(f"No trial finished. The first to fail was trial {failed.number}: {failed.error}")
         seeds = range(self.job.seed + 1, self.job.seed + 1 + self.job.recheck)
         self._waiting = [(trial, seed) for trial in self.finalists() for seed in seeds if seed not in trial.rechecks]
         return len(self._waiting)

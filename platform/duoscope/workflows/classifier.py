@@ -1,6 +1,9 @@
 """The supervised half of `build`: folds, the search of C and gamma, and the fit."""
 
+import json
 from collections import Counter
+from dataclasses import astuple
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +23,9 @@ from duoscope.features.base import Feature
 from duoscope.features.extraction import Extraction, Judge
 from duoscope.progress import notice, step
 from duoscope.schema.build import BuildJob
+from duoscope.schema.stored import fingerprint
 from duoscope.tracking.runs import Run
+from duoscope.workspace import atomically
 
 MOST_CLASSES = 200
 _MOST_PERTURBED, _MOST_ROWS_TO_SEARCH, _MOST_ROWS_TO_COMBINE = 200, 4000, 20_000
@@ -85,27 +90,41 @@ class Training:
         grid, refine = (self.svm.gamma, self.svm.C), bool(self.svm.refine)
         return problems, {name: SvmSearch(name, *grid, one.scored_folds, refine) for name, one in problems.items()}
 
-    def search(self, run: Run) -> int:
-        """Search C and gamma for each SVM on Ray Tune, logging each trial under `run`. Returns how many ran."""
+    def search(self, run: Run, folder: Path) -> int:
+        """Search C and gamma for each SVM on Ray Tune, logging each trial under `run`. Returns how many there were.
+
+        Trials are kept in `folder` as they end, and those found there do not run again.
+        """
         from duoscope.cluster.svm_search import search_svms
 
         problems, searches = self._searches()
-        trials: list[SvmTrial] = []
+        children = run.children()
+
+        def publish(trial: SvmTrial, accuracies: np.ndarray) -> None:
+            name = f"{trial.machine} gamma={trial.gamma:g} C={trial.costs[0]:g}.. fold={trial.folds[0]}.."
+            child, running = children.get(name) or (run.child(name), True)
+            if running:
+                means = dict(zip(trial.costs, accuracies.mean(axis=0).tolist(), strict=True))
+                child.log({"feature": trial.machine, "gamma": trial.gamma, "C": trial.costs, "folds": trial.folds})
+                child.log_series(
+                    {"accuracy": {0: max(means.values())}, "accuracy_by_C": dict(enumerate(means.values()))}
+                )
+                child.end()
 
         def on_trial(trial: SvmTrial, accuracies: np.ndarray) -> None:
-            trials.append(trial)
-            means = dict(zip(trial.costs, accuracies.mean(axis=0).tolist(), strict=True))
-            child = run.child(f"{trial.machine} gamma={trial.gamma:g}")
-            child.log(
-                {"feature": trial.machine, "gamma": trial.gamma, "C": list(trial.costs), "folds": list(trial.folds)},
-                {"accuracy": max(means.values()), "by_C": {f"{cost:g}": mean for cost, mean in means.items()}},
-            )
-            child.end()
+            with atomically(folder / f"svm-{fingerprint(astuple(trial))}.json") as file:
+                file.write_text(json.dumps([*astuple(trial), accuracies.tolist()]))
+            publish(trial, accuracies)
 
+        for file in folder.glob("svm-*.json"):
+            machine, gamma, costs, folds, accuracies = json.loads(file.read_text())
+            trial = SvmTrial(machine, gamma, tuple(costs), tuple(folds))
+            searches[machine].earlier[trial] = np.array(accuracies)
+            publish(trial, np.array(accuracies))
         with step(f"Searching C and gamma for {len(problems)} SVMs"):
             search_svms(problems, searches, on_trial)
         self.surfaces = {name: search.surface for name, search in searches.items()}
-        return len(trials)
+        return len(list(folder.glob("svm-*.json")))
 
     def search_here(self) -> None:
         """The same search in this process, for a build that is itself a trial."""

@@ -9,6 +9,7 @@ import numpy as np
 from duoscope.cluster.extract import extract_all, fill_cache
 from duoscope.data.collection import Collection
 from duoscope.data.reading import load_collection
+from duoscope.data.splits import settle_leaks
 from duoscope.data.topics import Judgments, Topic
 from duoscope.data.vectors import Vectors
 from duoscope.errors import DuoscopeError
@@ -40,9 +41,10 @@ def evaluate(reference: str | Path, settings: Evaluation) -> dict[str, Any]:
 def _evaluate_network(model: Any, settings: Evaluation) -> dict[str, Any]:
     if settings.topics:
         raise DuoscopeError(f"{model.name} is a network, which has no index to search for topics.")
-    collection = load_collection(settings.data or DataSettings.parse(model.job["data"]))
+    collection = load_collection(data := settings.data or DataSettings.parse(model.job["data"]))
     collection = collection.where(collection.has("image"))
     if not settings.data:
+        collection = settle_leaks(collection, data)[0]
         collection = collection.with_column("split", model.splits.lookup(collection))
     rows, described, left_out = unseen_rows(model, collection)
     require_rows(model, collection, rows, left_out)
@@ -106,7 +108,7 @@ def start_report(model: Model, collection: Collection, left_out: int) -> Report:
     report = Report(model.name, f"Evaluated on {Path(collection.source).name}.")
     if left_out:
         report.notes.append(f"{left_out:,} rows were left out: the model was fitted on their image or group.")
-        notice(report.notes[-1])
+        notice(f"{report.notes[-1]} If another site's groups only share their names, give --set data.site=NAME.")
     return report
 
 

@@ -63,11 +63,11 @@ def load_network(reference: str | Path) -> "Network":
 
 
 def earlier_splits(name: str) -> SplitRecord:
-    """Who was in which split in the newest version of `name`."""
+    """The split that the versions of `name` gave each image and group."""
     from duoscope.tracking import registry
 
     version = registry.latest(name)
-    return open_model(version.folder()).splits if version else SplitRecord()
+    return SplitRecord(open_model(version.folder()).splits.assigned) if version else SplitRecord()
 
 
 def list_models() -> list[dict[str, Any]]:

@@ -17,7 +17,7 @@ from duoscope.features.network import Scans
 from duoscope.models.network import Network
 from duoscope.networks.models import Architecture
 from duoscope.networks.plan import Plan, Rows
-from duoscope.networks.scans import is_coloured
+from duoscope.networks.scans import is_coloured, is_dark
 from duoscope.progress import notice
 from duoscope.schema.settings import assign
 from duoscope.schema.stored import Arrays
@@ -50,9 +50,9 @@ class Study:
             raise DuoscopeError(f"{collection.source} has no labelled image. Use class folders, or a `label` column.")
         if not usable.all():
             notice(f"Left out {(~usable).sum():,} items that have no label or no image.")
-        earlier = earlier_splits(job.name)
-        earlier.add(self.parent.splits.splits if self.parent else {})
-        self.collection = assign_splits(collection.where(usable), job.data, earlier, need_val=True)
+        self._earlier = earlier_splits(job.name)
+        self._earlier.add(self.parent.splits.splits if self.parent else {})
+        self.collection = assign_splits(collection.where(usable), job.data, self._earlier, need_val=True)
         self.train, self.val = (self.collection.where(self.collection.in_split(split)) for split in ("train", "val"))
         self.classes = list(self.train.label_counts)
         if not 2 <= len(self.classes) <= MOST_CLASSES:
@@ -72,14 +72,17 @@ class Study:
     @cached_property
     def splits(self) -> SplitRecord:
         """Of a network trained here: a fine-tuned one has also seen whatever its parent has."""
-        record = SplitRecord.of(self.collection)
+        record = SplitRecord.of(self.collection, self._earlier)
         record.add(self.parent.splits.splits if self.parent else {})
         return record
 
     @cached_property
-    def is_coloured(self) -> bool:
+    def looks(self) -> tuple[bool, bool]:
+        """Whether the training images are in colour, and whether they are on a dark ground."""
         paths = [path for _, path in sorted(zip(self.train[DIGEST], self.train["image"], strict=True))[:50]]
-        return sum(is_coloured(self.preprocessing.decode(path)) for path in paths) > 0.05 * len(paths)
+        found = [(is_coloured(image), is_dark(image)) for image in map(self.preprocessing.decode, paths)]
+        coloured, dark = np.mean(found, axis=0).tolist()
+        return coloured > 0.05, dark > 0.9
 
     def prepare(self, job: TrainJob, train: Collection | None = None, val: Collection | None = None) -> Prepared:
         """The plan of `job`, on the study's train and val rows or on others of its rows."""
@@ -88,7 +91,7 @@ class Study:
             job = _inherit(job, self.parent)
         attributes = read_attributes(job.attributes, train, self.classes) if job.uses_attributes else None
         initial, side = self._initial_weights(job)
-        job = job.completed(len(train), self.is_coloured, side)
+        job = job.completed(len(train), *self.looks, side)
         count = len(attributes.names) if attributes else 0
         architecture = Architecture(job.model, len(self.classes), count, **job.network.model_dump())
         held_out = self.collection.in_split("test")

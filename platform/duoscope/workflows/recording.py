@@ -1,8 +1,9 @@
 """What every job leaves in MLflow: one run, its job, its report and a registry version."""
 
+import itertools
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,9 +12,10 @@ import yaml
 from filelock import FileLock, Timeout
 
 from duoscope.data.collection import Collection
-from duoscope.errors import Diverged, DuoscopeError
+from duoscope.errors import DeadEnd, DuoscopeError
 from duoscope.evaluation.report import Report
 from duoscope.progress import notice
+from duoscope.schema.stored import fingerprint
 from duoscope.tracking import registry
 from duoscope.tracking.runs import Run, experiment_for
 from duoscope.workspace import atomically, workspace
@@ -28,17 +30,21 @@ def start_run(name: str, kind: str, job: Mapping[str, Any], collection: Collecti
 
 @contextmanager
 def resumable_run(
-    key: str, job: Mapping[str, Any], collection: Collection, parent: Run | None = None
+    key: str, job: Mapping[str, Any], collection: Collection, parent: Run | None = None, *, twins: bool = False
 ) -> Iterator[tuple[Run, Path]]:
     """A run, and a folder for its progress, that a killed job with the same `key` gets back.
 
-    The folder is removed when the job ends well, or in a way that running it again would not mend.
+    The folder is removed when the job ends well, or in a way that running it again would not mend. While the
+    very same job is running, this one is refused; with `twins`, it runs beside it.
     """
-    folder, lock = workspace("checkpoints") / key, FileLock(workspace("locks") / key)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise DuoscopeError(f"The very same job, {job['name']}, is running in this workspace already.") from None
+    for twin in itertools.count():
+        name = fingerprint(key, parent and parent.id, twin)
+        folder, lock = workspace("checkpoints") / name, FileLock(workspace("locks") / name)
+        with suppress(Timeout):
+            lock.acquire(blocking=False)
+            break
+        if not twins:
+            raise DuoscopeError(f"The very same job, {job['name']}, is running in this workspace already.")
     try:
         marker = folder / "run-id"
         if marker.exists() and (run := Run.reopen(marker.read_text())):
@@ -52,7 +58,7 @@ def resumable_run(
         with run.active():
             yield run, folder
         shutil.rmtree(folder)
-    except Diverged:
+    except DeadEnd:
         shutil.rmtree(folder)
         raise
     finally:

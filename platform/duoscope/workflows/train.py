@@ -47,7 +47,7 @@ def check_fits(prepared: Prepared) -> None:
 @contextmanager
 def training_run(study: Study, prepared: Prepared, parent: Run | None = None) -> Iterator[tuple[Run, Path]]:
     job = prepared.job
-    key = fingerprint(job.name, prepared.plan.fingerprint(), study.collection.fingerprint(), parent and parent.id)
+    key = fingerprint(job.name, prepared.plan.fingerprint(), study.collection.fingerprint())
     with resumable_run(key, job.model_dump(mode="json"), study.collection, parent) as resumed:
         yield resumed
 
