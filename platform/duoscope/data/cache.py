@@ -20,13 +20,19 @@ class VectorCache:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._entries: dict[str, tuple[pa.Array, int]] = {}
-        for file in sorted(self.folder.glob("*.arrow")):
+        self._files: set[Path] = set()
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take in what others have added since."""
+        for file in sorted(set(self.folder.glob("*.arrow")) - self._files):
             try:
                 self._open(file)
             except pa.ArrowInvalid:  # cut short by a power failure; its images are simply extracted again
                 file.unlink(missing_ok=True)
 
     def _open(self, file: Path) -> None:
+        self._files.add(file)
         for batch in map_table(file).to_batches():
             values = batch["value"]
             if not pa.types.is_binary(values.type):

@@ -54,8 +54,10 @@ def latent_section(model: Network, rows: Collection, extracted: np.ndarray) -> S
 
 
 def _examples(model: Network, rows: Collection, each: int) -> list[int]:
+    """Rows spread over each class, since neighbours are often one patient's."""
     targets = rows.targets(model.classes)
-    return [int(row) for c in range(len(model.classes)) for row in np.flatnonzero(targets == c)[:each]][:_MOST_PICTURES]
+    classes = (np.flatnonzero(targets == c) for c in range(len(model.classes)))
+    return [int(row) for found in classes for row in found[:: len(found) // each or 1][:each]][:_MOST_PICTURES]
 
 
 def picture_sections(model: Network, rows: Collection, predictions: Predictions) -> list[Section]:
@@ -76,7 +78,9 @@ def picture_sections(model: Network, rows: Collection, predictions: Predictions)
     worst = wrong[np.argsort(-predictions.probabilities[wrong].max(axis=1))][:_MOST_PICTURES]
     method = "Grad-CAM for a convolutional encoder, else the input's gradient."
     text = (
-        f"The most confident of the {len(wrong):,} rows whose most probable class is wrong." if len(wrong) else "None."
+        f"The most probable class is wrong in {len(wrong):,} of the rows. The most confident come first."
+        if len(wrong)
+        else "None."
     )
     return [
         Section(

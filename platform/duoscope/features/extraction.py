@@ -66,6 +66,8 @@ class Extraction:
         return VectorCache(workspace("cache", "features", fingerprint(key, vars(self.preprocessing))))
 
     def missing(self, workers: int = 1) -> list[Chunk]:
+        for cache in self.caches.values():
+            cache.refresh()
         lacking = defaultdict(list)
         for digest, path in dict(zip(self._digests, self.collection["image"], strict=True)).items():
             if digest and (names := tuple(name for name, cache in self.caches.items() if digest not in cache)):

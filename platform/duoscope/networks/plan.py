@@ -87,7 +87,10 @@ class Plan:
             objective = losses.Classification(nn.Sequential(network.encoder, network.head), weights)
         if not self.architecture.has_autoencoder:
             return [Stage("classifier", objective, loop.epochs, loop.batch, loop.learning_rate)]
-        head, batch = losses.Classification(network.head, weights), min(max(loop.batch, _HEAD_BATCH), len(self.train))
+        # A small set gets small batches, or an epoch would be a single step.
+        fewest = max(min(loop.batch, 16), 2 * (loop.workers or 1))
+        batch = min(max(loop.batch, _HEAD_BATCH), max(len(self.train) // 8, fewest))
+        head = losses.Classification(network.head, weights)
         return [
             Stage("autoencoder", objective, loop.epochs, loop.batch, loop.learning_rate),
             Stage("classifier", head, loop.classifier_epochs, batch, _HEAD_RATE, on_latents=True),
