@@ -40,6 +40,7 @@ def test_each_layout_gives_the_classes_their_vectors(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("attribute,CNV,DME\nfluid,1,0\nTotal,1,0\n", "'Total' is a spreadsheet's total"),
         ("label,fluid\nCNV,1\n", "no attributes for 'DME'"),
         ("label,fluid\nCNV,1\nDME,much\n", "row 3, column fluid: 'much'"),
         ("label,fluid\nCNV,1\nDME,0\ndme,1\n", "'dme' twice"),

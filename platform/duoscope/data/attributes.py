@@ -40,6 +40,8 @@ def read_attributes(path: Path | None, training: Collection, classes: list[str])
         raise DuoscopeError(f"{where} needs an `attribute`, `label` or `id` column, and columns of values beside it.")
     keys = [cell or "" for cell in table.columns[key]]
     owners, names = (others, keys) if key == "attribute" else (keys, others)
+    if total := next((name for name in names if name.casefold() in ("total", "sum")), None):
+        raise DuoscopeError(f"{where}: '{total}' is a spreadsheet's total, not an attribute. Remove or rename it.")
 
     def plain(owner: str) -> str:
         return owner if key == "id" else " ".join(owner.casefold().split())
