@@ -48,8 +48,9 @@ class Backbone(nn.Module):
         from duoscope.networks.pretrained import create_untrained
 
         super().__init__()
-        self.timm: Any = create_untrained(name, num_classes=0)
-        self.outputs: int = getattr(self.timm, "head_hidden_size", None) or self.timm.num_features
+        network: Any = create_untrained(name, num_classes=0)
+        self.timm: Any = network
+        self.outputs: int = getattr(network, "head_hidden_size", None) or network.num_features
 
     def forward(self, scans: Tensor) -> Tensor:
         return self.timm(scans.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last))
