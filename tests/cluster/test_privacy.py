@@ -49,7 +49,7 @@ def session(tmp_path_factory, phantoms):
         ([*duoscope, "serve", "demo"], "Serving"),
         (
             [*duoscope, "build", str(phantoms), "--name", "stopped", "--features", "paper", *QUICK_FLAGS],
-            "Extracting",
+            "Encoding",
         ),
         ([*duoscope, "train", str(phantoms), "--name", "two", "--workers", "2", *flags(SMALL)], "epoch 9/"),
         (["-c", PROGRAM, str(phantoms)], None),
