@@ -1,10 +1,12 @@
 """Ray Tune over work that the driver hands out and hears back from. Tune's own folder is scratch."""
 
+import traceback
 from collections.abc import Callable
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from ray import tune
+from ray.tune.execution.tune_controller import TuneController
 from ray.tune.logger import JsonLoggerCallback
 from ray.tune.schedulers import TrialScheduler
 from ray.tune.search import Searcher
@@ -59,4 +61,19 @@ def run_trials(
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             failure_config=tune.FailureConfig(max_failures=retries),
         )
-        return tune.Tuner(trainable, tune_config=tuning, run_config=running).fit()
+        try:
+            return tune.Tuner(trainable, tune_config=tuning, run_config=running).fit()
+        except BaseException as error:
+            _release_actors(error)
+            raise
+
+
+def _release_actors(error: BaseException) -> None:
+    """Tune leaves its actors running when it is broken off. On a Ray that lives on, the next job would wait for ever.
+
+    It has no call for this, and its controller can be reached only through the traceback.
+    """
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if isinstance(controller := frame.f_locals.get("self"), TuneController):
+            controller._actor_manager.cleanup()
+            return
