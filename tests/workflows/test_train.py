@@ -151,7 +151,7 @@ def test_a_killed_job_resumes_into_its_run_and_a_changed_one_does_not(phantoms, 
     resumed = json.loads(done.stdout)
     assert changed["run_id"] != resumed["run_id"] == run_id
     assert "autoencoder epoch 1/" not in done.stderr, "it went on from the checkpoint"
-    assert [metric.step for metric in client().get_metric_history(run_id, "epoch")] == [*range(1, 7)]
+    assert sorted(metric.step for metric in client().get_metric_history(run_id, "epoch")) == [*range(1, 7)]
     unbroken, broken = (duoscope.load(result["model"]).feature.state for result in (changed, resumed))
     np.testing.assert_equal(broken, unbroken)
     assert not snapshot.parents[1].exists()

@@ -46,8 +46,8 @@ class Run:
         client().update_run(run_id, "RUNNING")
         return cls(run_id, info.experiment_id, info.artifact_uri)
 
-    def last_step(self, metric: str) -> int:
-        return max((entry.step for entry in client().get_metric_history(self.id, metric)), default=0)
+    def steps(self, metric: str) -> set[int]:
+        return {entry.step for entry in client().get_metric_history(self.id, metric)}
 
     def child(self, name: str) -> Self:
         return self.start(self.experiment, name, {"mlflow.parentRunId": self.id})

@@ -55,16 +55,16 @@ def training_run(study: Study, prepared: Prepared, parent: Run | None = None) ->
 def fit(prepared: Prepared, run: Run, folder: Path) -> Checkpoint:
     from duoscope.cluster.train import train_on_ray
 
-    logged = run.last_step("epoch")
+    logged = run.steps("epoch")
+
+    def log(number: int, epoch: Epoch) -> None:
+        if number not in logged:  # an epoch that a restart repeats is in the run already
+            logged.add(number)
+            figures = {key: epoch[key] for key in ("train", "val")}
+            run.log(metrics={"epoch": epoch["epoch"], epoch["stage"]: figures}, step=number)
 
     def on_epoch(number: int, epoch: Epoch) -> None:
-        nonlocal logged
-        if number > logged:  # an epoch that a restart repeats is in the run already
-            logged = number
-            run.log(
-                metrics={"epoch": epoch["epoch"], epoch["stage"]: {key: epoch[key] for key in ("train", "val")}},
-                step=number,
-            )
+        log(number, epoch)
         if epoch["stage"] == "autoencoder" or not prepared.plan.architecture.has_autoencoder:
             val = epoch["val"]
             notice(
@@ -75,8 +75,8 @@ def fit(prepared: Prepared, run: Run, folder: Path) -> Checkpoint:
     prepared.fill_cache()
     with step(f"Training {prepared.job.model}"):
         trained = train_on_ray(prepared.plan, folder, on_epoch)
-    for number, epoch in enumerate(trained.position.history[logged:], logged + 1):
-        on_epoch(number, epoch)
+    for number, epoch in enumerate(trained.position.history, 1):  # a kill can come between a checkpoint and its log
+        log(number, epoch)
     return trained
 
 
