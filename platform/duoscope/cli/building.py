@@ -37,13 +37,6 @@ def demo(
 
 
 @app.command()
-def inspect(data: Data, set_: Set = None, json: Json = False) -> None:
-    """Show what would be read, and every problem."""
-    changes = {key.removeprefix("data."): value for key, value in settings(set_).items()}
-    printing.show(duoscope.inspect(data, **changes), json, printing.inspection)
-
-
-@app.command()
 def build(
     data: Data,
     name: Name,

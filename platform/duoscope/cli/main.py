@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from duoscope.cli import building, querying, registry
+from duoscope.cli import building, checking, querying, registry
 from duoscope.errors import DuoscopeError
 
 app = typer.Typer(
@@ -15,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(checking.app)
 app.add_typer(building.app)
 app.add_typer(querying.app)
 app.add_typer(registry.app)

@@ -101,22 +101,6 @@ def hits(result: dict[str, Any]) -> None:
     table(["#", "id", "score", "class", "caption"], rows)
 
 
-def inspection(found: dict[str, Any]) -> None:
-    say("{items:,} items: {images:,} with an image, {captions:,} with text, in {groups:,} named groups".format(**found))
-    say(f"Columns: {', '.join(found['columns'])}")
-    if found["labels"]:
-        say()
-        splits = found["splits"]
-        rows = [
-            [name, count, *(split.get(name, 0) for split in splits.values())] for name, count in found["labels"].items()
-        ]
-        table(["label", "items", *splits], rows)
-    say()
-    say(f"Problems: {len(found['problems']) or 'none'}")
-    for problem in found["problems"]:
-        say(f"  {problem['message']}")
-
-
 def versions(rows: list[dict[str, Any]]) -> None:
     cells = [
         [

@@ -42,6 +42,16 @@ class Preprocessing:
             size = self._fitted(image.size)
             return image if size == image.size else image.resize(size, Image.Resampling.BILINEAR)
 
+    def decode_checked(self, path: str, digest: str) -> Image.Image:
+        """Decode a collection's image, which must still be the one that `check_image` saw."""
+        try:
+            content = read_image_file(path)
+            if content_digest(content) != digest:
+                raise BadImage("it changed while the job was running; run the job again")
+            return self.decode(content)
+        except BadImage as error:
+            raise DuoscopeError(f"{path}: {error}.") from None
+
     def _fitted(self, size: tuple[int, int]) -> tuple[int, int]:
         scale = min(1.0, self.max_side / max(size))
         return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))

@@ -9,7 +9,7 @@ import numpy as np
 from duoscope.classify.familiarity import Familiarity
 from duoscope.data.cache import VectorCache
 from duoscope.data.collection import DIGEST, Collection
-from duoscope.data.images import BadImage, Preprocessing, content_digest, read_image_file
+from duoscope.data.images import Preprocessing
 from duoscope.data.vectors import Matrix, Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture
@@ -35,20 +35,10 @@ class Chunk:
         batches = defaultdict(list)
         for start in range(0, len(self.paths), BATCH):
             files = zip(self.paths[start : start + BATCH], self.digests[start : start + BATCH], strict=True)
-            pictures = [_decode(path, digest, preprocessing) for path, digest in files]
+            pictures = [Picture(preprocessing.decode_checked(path, digest)) for path, digest in files]
             for name in self.features:
                 batches[name].append(features[name].extract(pictures))
         return {name: np.concatenate(parts) for name, parts in batches.items()}
-
-
-def _decode(path: str, digest: str, preprocessing: Preprocessing) -> Picture:
-    try:
-        content = read_image_file(path)
-        if content_digest(content) != digest:
-            raise BadImage("it changed while the job was running; run the job again")
-        return Picture(preprocessing.decode(content))
-    except BadImage as error:
-        raise DuoscopeError(f"{path}: {error}.") from None
 
 
 class Extraction:

@@ -11,15 +11,12 @@ import numpy as np
 from PIL import Image
 
 from duoscope.data.images import BadImage, ImageSource, Preprocessing
+from duoscope.data.inputs import Item, gather_items
 from duoscope.data.splits import SplitRecord
-from duoscope.data.tables import SUFFIXES
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Picture
 from duoscope.schema.answers import Classification, Prediction
 from duoscope.schema.stored import Kind
-
-#: An id, an image or None, and a text that may be empty.
-Item = tuple[str, ImageSource | None, str]
 
 
 @dataclass
@@ -92,31 +89,3 @@ class Model(ABC):
             return Picture(self.preprocessing.decode(image))
         except BadImage as error:
             raise DuoscopeError(f"{image if isinstance(image, str | Path) else name}: {error}.") from None
-
-
-def listed(images: ImageSource | Iterable[ImageSource] | None) -> list[ImageSource]:
-    if images is None:
-        return []
-    return [images] if isinstance(images, ImageSource) else list(images)
-
-
-def gather_items(inputs: Iterable[ImageSource | Sequence[ImageSource]], text: str | None) -> list[Item]:
-    from duoscope.data.reading import read_collection
-    from duoscope.schema.job import DataSettings
-
-    items: list[Item] = []
-    for source in itertools.chain.from_iterable(map(listed, inputs)):
-        if not isinstance(source, str | Path):
-            items.append((f"image-{len(items) + 1}", source, ""))
-        elif Path(source).is_dir() or Path(source).suffix.lower() in SUFFIXES:
-            collection = read_collection(DataSettings(path=Path(source)))
-            items += zip(collection["id"], collection["image"], collection.texts, strict=True)
-        else:
-            items.append((str(source), source, ""))
-    if text and text.strip():
-        if len(items) > 1:
-            raise DuoscopeError("A text is the caption of one image. For several, use a manifest with captions.")
-        return [(*items[0][:2], text) if items else ("text", None, text)]
-    if not items:
-        raise DuoscopeError("There is nothing to classify. Give an image, a text, or both.")
-    return items

@@ -10,13 +10,14 @@ import numpy as np
 from duoscope.classify.ensemble import Ensemble
 from duoscope.classify.familiarity import Familiarity
 from duoscope.data.images import ImageSource, Preprocessing
+from duoscope.data.inputs import listed
 from duoscope.data.splits import SplitRecord
 from duoscope.data.vectors import Part, Vectors
 from duoscope.errors import DuoscopeError, suggest
 from duoscope.features.base import Feature, Picture
 from duoscope.features.extraction import Judge, encode_inputs
 from duoscope.features.registry import load_feature, save_feature
-from duoscope.models.base import Model, Predictions, listed
+from duoscope.models.base import Model, Predictions
 from duoscope.models.query import Query
 from duoscope.schema.answers import DEFAULT_FUSION, Fusion, SearchResult
 from duoscope.schema.stored import ModelReader, ModelWriter

@@ -8,8 +8,9 @@ from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from jinja2 import Environment, PackageLoader
 from starlette.exceptions import HTTPException as RouteError
 
+from duoscope.data.inputs import gather_items
 from duoscope.errors import DuoscopeError
-from duoscope.models.base import Model, gather_items
+from duoscope.models.base import Model
 from duoscope.models.pipeline import Pipeline
 from duoscope.schema.answers import Classification, SearchResult
 from duoscope.search.index import UnknownItem
