@@ -1,6 +1,7 @@
 """Diagnostic attributes of the training rows, from a table by class or by image."""
 
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +27,7 @@ class Attributes:
     by_class: np.ndarray
 
 
-def read_attributes(path: Path | None, training: Collection, classes: list[str]) -> Attributes:
+def read_attributes(path: str | Path | None, training: Collection, classes: list[str]) -> Attributes:
     """Only the `training` rows get attributes: they give the label away, so no evaluation may see them.
 
     The table has an `attribute` column and one for each class; or a `label` or an `id` column and one for each
@@ -69,8 +70,10 @@ def read_attributes(path: Path | None, training: Collection, classes: list[str])
 
 def _number(where: object, table: Table, row: int, column: str) -> float:
     cell = table.columns[column][row] or ""
+    # A comma is a decimal one, except where it could mark thousands, as in 1,250.
+    decimal = cell if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) else cell.replace(",", ".")
     try:
-        if math.isfinite(value := float(_WORDS.get(cell.casefold(), cell))):
+        if math.isfinite(value := float(_WORDS.get(cell.casefold(), decimal))):
             return value
     except ValueError:
         pass

@@ -39,16 +39,23 @@ def refuse(source: str, problems: Sequence[Problem], mend: str) -> None:
 
 @dataclass(frozen=True)
 class Collection:
-    """Every column is text, and null where an item has no value. `image` is an absolute path."""
+    """Every column is text, and null where an item has no value. `image` is a locator: see `images`."""
 
     table: pa.Table
     source: str
+    #: What the reader wants its user to know, such as which files it passed over.
+    notes: tuple[str, ...] = ()
+    #: The groups come from the names of files and folders, so a DICOM file's own patient id overrules them.
+    guessed_groups: bool = False
 
     @classmethod
     def of(cls, columns: Mapping[str, Sequence[str | None]], source: str) -> Self:
         empty = [None] * len(columns["id"])
         columns = {**dict.fromkeys((*COLUMNS, ROW, DIGEST), empty), **columns}
-        return cls(pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()}), source)
+        try:
+            return cls(pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()}), source)
+        except UnicodeEncodeError as error:
+            raise DuoscopeError(f"{source}: {error.object!a} is not UTF-8. Rename or retype it.") from None
 
     def __len__(self) -> int:
         return self.table.num_rows

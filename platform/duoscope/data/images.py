@@ -1,29 +1,28 @@
-"""The one path from an image file to pixels, for training, indexing and serving alike."""
+"""The one path from an image file to pixels, for training, indexing and serving alike.
 
-import hashlib
-import io
-import math
-import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+A collection's `image` is a locator, which any process can read by itself: a location (see `files`), then
+`#row=7,column=image` for bytes in a Parquet file, then `#frame=3` for a frame of a volume. Both count from 1.
+"""
+
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 
-from duoscope.errors import DuoscopeError
+from duoscope.data import files, parquet
+from duoscope.data.imagefile import Frame, ImageFile, content_digest, decoding
+from duoscope.data.pixels import LIMITS, BadImage, Limits, to_rgb
+from duoscope.data.recent import Recent
 
-FORMATS = ("JPEG", "PNG", "TIFF", "GIF", "BMP", "WEBP")
-SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".tif", ".tiff", ".gif", ".bmp", ".webp"})
-MAX_PIXELS = 80_000_000
-MAX_BYTES = 512 * 2**20
+__all__ = ["BadImage", "ImageSource", "Limits", "Preprocessing", "check_image", "content_digest"]
 
-ImageSource = str | Path | bytes | Image.Image
+SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".tif", ".tiff", ".gif", ".bmp", ".webp", ".dcm", ".dicom"})
 
+ImageSource = str | Path | bytes | Image.Image | Frame
 
-class BadImage(DuoscopeError):
-    """An image that cannot be used. The message is the reason alone; callers say which image it was."""
+_FRAME = re.compile(r"#frame=(\d{1,9})$")
+_volumes: Recent[ImageFile] = Recent(2)
 
 
 @dataclass(frozen=True)
@@ -35,97 +34,89 @@ class Preprocessing:
 
     def decode(self, source: ImageSource) -> Image.Image:
         """The image upright, on white where it is transparent, and no longer than `max_side`."""
-        with _opened(source) as image:
+        frame = source if isinstance(source, Image.Image) else open_frame(source)
+        with decoding():
+            if isinstance(frame, Frame):
+                image = frame.file.picture(frame.index)
+            else:
+                LIMITS.check(frame.width * frame.height)
+                image = frame.copy()
             image.draft(None, self._fitted(image.size))  # a large JPEG decodes straight to a fraction
             ImageOps.exif_transpose(image, in_place=True)
-            image = _to_rgb(image)
+            image = to_rgb(image)
             size = self._fitted(image.size)
             return image if size == image.size else image.resize(size, Image.Resampling.BILINEAR)
 
-    def decode_checked(self, path: str, digest: str) -> Image.Image:
+    def decode_checked(self, locator: str, digest: str) -> Image.Image:
         """Decode a collection's image, which must still be the one that `check_image` saw."""
-        try:
-            content = read_image_file(path)
-            if content_digest(content) != digest:
+        with files.naming(locator):
+            if (frame := open_frame(locator)).digest != digest:
                 raise BadImage("it changed while the job was running; run the job again")
-            return self.decode(content)
-        except BadImage as error:
-            raise DuoscopeError(f"{path}: {error}.") from None
+            return self.decode(frame)
 
     def _fitted(self, size: tuple[int, int]) -> tuple[int, int]:
         scale = min(1.0, self.max_side / max(size))
         return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def read_image_file(path: str | Path) -> bytes:
-    path = Path(path)
+def frame_name(name: str, index: int) -> str:
+    """The locator or id of a frame, from its volume's."""
+    return f"{name}#frame={index + 1}"
+
+
+def split_frame(name: str) -> tuple[str, int | None]:
+    """The reverse of `frame_name`. The index is None if `name` is not a frame's."""
+    match = _FRAME.search(name)
+    return (name[: match.start()], int(match[1]) - 1) if match else (name, None)
+
+
+def _read(locator: str, limits: Limits) -> bytes:
     try:
-        if path.exists() and not path.is_file():
-            raise BadImage("it is not a file")
-        if (size := path.stat().st_size) > MAX_BYTES:
-            raise BadImage(f"its {size / 2**20:,.0f} MiB are over the limit of {MAX_BYTES // 2**20} MiB")
-        return path.read_bytes()
-    except FileNotFoundError:
-        raise BadImage("the file is missing") from None
-    except OSError as error:
-        raise BadImage(f"the file cannot be read ({error.strerror})") from None
+        return parquet.read_cell(locator, limits.file_bytes) or files.read_bytes(locator, limits.file_bytes)
+    except files.Unreadable as error:
+        raise BadImage(str(error)) from None
 
 
-def content_digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
+def open_frames(source: str | Path | bytes, limits: Limits = LIMITS) -> list[Frame]:
+    """Every frame of a file, or the one that a locator names. Bytes are always content, never a path."""
+    index = None
+    if isinstance(source, bytes):
+        file = ImageFile(source, limits)
+    else:
+        locator, index = split_frame(files.absolute(source))
+        if index is None:
+            file = ImageFile(_read(locator, limits), limits)
+        else:
+            key = locator, files.version(parquet.file_of(locator)), limits
+            file = _volumes.get(key, lambda: ImageFile(_read(locator, limits), limits))
+    if index is None:
+        return [Frame(file, index) for index in range(file.frames)]
+    if file.frames == 1 == index + 1:  # decoding uses up a lone picture, so it cannot be shared
+        return [Frame(ImageFile(file.content, limits))]
+    if not 0 <= index < file.frames:
+        raise BadImage(f"its frames are numbered from 1 to {file.frames}")
+    return [Frame(file, index)]
 
 
-def check_image(path: str | Path) -> str:
-    """The digest of the file's content, after the cheapest read that shows whether it is whole."""
-    content = read_image_file(path)
-    with _opened(content) as image:
+def open_frame(source: str | Path | bytes | Frame) -> Frame:
+    frames = [source] if isinstance(source, Frame) else open_frames(source)
+    if len(frames) > 1:
+        raise BadImage(f"it has {len(frames):,} frames and one is wanted here; name it as in FILE#frame=1")
+    return frames[0]
+
+
+def check_frame(frame: Frame) -> None:
+    """The cheapest read that shows whether the picture is whole."""
+    with decoding():
+        image = frame.file.picture(frame.index)
         if image.format == "PNG":
             image.verify()
         else:
             image.draft("L", (1, 1))
             image.load()
-    return content_digest(content)
 
 
-@contextmanager
-def _opened(source: ImageSource) -> Iterator[Image.Image]:
-    try:
-        if isinstance(source, Image.Image):
-            image = source.copy()
-        else:
-            content = source if isinstance(source, bytes) else read_image_file(source)
-            image = Image.open(io.BytesIO(content), formats=FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        # An MPO is a camera's JPEG with a preview attached; its first frame is the picture.
-        if image.format != "MPO" and getattr(image, "is_animated", False):
-            raise BadImage("it has several frames; save each frame as its own file")
-        yield image
-    except BadImage:
-        raise
-    except Image.DecompressionBombError:
-        raise BadImage(f"it is too large: the limit is {MAX_PIXELS:,} pixels") from None
-    except UnidentifiedImageError:
-        raise BadImage(f"it is corrupt, or not one of {', '.join(FORMATS)}") from None
-    except (OSError, SyntaxError, ValueError, EOFError, IndexError, TypeError, struct.error) as error:
-        raise BadImage(f"it is corrupt ({error})") from None
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_to_eight_bits(np.asarray(image)))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _to_eight_bits(values: np.ndarray) -> np.ndarray:
-    """Scale from the fewest bits that hold the values, or for floats from 0-1. Pillow's own conversion would clip."""
-    whole = values.dtype.kind != "f"
-    values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
-    low, high = min(float(values.min()), 0.0), float(values.max())
-    if whole and low == 0 and high <= 65535 and not (values % 257).any():
-        high = 65535  # an 8-bit picture saved as 16 bits, however dark
-    elif low == 0:
-        high = 1 if high <= 1 and not whole else max(2 ** math.ceil(high).bit_length() - 1, 255)
-    return np.rint((values - low) * (255 / (high - low or 1))).astype(np.uint8)
+def check_image(source: str | Path) -> str:
+    """The digest of an image that is whole."""
+    check_frame(frame := open_frame(source))
+    return frame.digest

@@ -1,10 +1,15 @@
-"""What a model is asked to classify, from whatever the user gave."""
+"""What a model is asked to classify or to search for, from whatever the user gave."""
 
 import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from duoscope.data.images import ImageSource
+from PIL import Image
+
+from duoscope.data import files
+from duoscope.data.imagefile import Frame
+from duoscope.data.images import ImageSource, frame_name, open_frames, split_frame
+from duoscope.data.pixels import LIMITS, Limits
 from duoscope.data.reading import read_collection
 from duoscope.data.tables import SUFFIXES
 from duoscope.errors import DuoscopeError
@@ -20,20 +25,68 @@ def listed(images: ImageSource | Iterable[ImageSource] | None) -> list[ImageSour
     return [images] if isinstance(images, ImageSource) else list(images)
 
 
-def gather_items(inputs: Iterable[ImageSource | Sequence[ImageSource]], text: str | None) -> list[Item]:
+def frames_of(image: ImageSource, name: str, limits: Limits = LIMITS) -> list[ImageSource]:
+    """The frames of a volume, or else the image itself. `name` is for the message if it is bad or over the limits."""
+    with files.naming(files.absolute(image) if isinstance(image, str | Path) else name):
+        if isinstance(image, Image.Image):
+            limits.check(image.width * image.height)
+        if isinstance(image, Image.Image | Frame) or len(frames := open_frames(image, limits)) == 1:
+            return [image]
+    # Locators hold no content, so a folder of volumes is never all in memory.
+    return [frame if isinstance(image, bytes) else frame_name(str(image), frame.index) for frame in frames]
+
+
+def gather_items(
+    inputs: Iterable[ImageSource | Sequence[ImageSource]],
+    text: str | None,
+    names: Sequence[str | None] = (),
+    limits: Limits = LIMITS,
+) -> list[Item]:
+    """An item for each image, and for each frame of a volume.
+
+    Args:
+        names: Ids for the first of the inputs, where they are content, such as the names of uploaded files.
+        limits: For each file.
+    """
     items: list[Item] = []
-    for source in itertools.chain.from_iterable(map(listed, inputs)):
+    for position, source in enumerate(itertools.chain.from_iterable(map(listed, inputs))):
         if not isinstance(source, str | Path):
-            items.append((f"image-{len(items) + 1}", source, ""))
-        elif Path(source).is_dir() or Path(source).suffix.lower() in SUFFIXES:
-            collection = read_collection(DataSettings(path=Path(source)))
+            name = names[position] if position < len(names) else None
+            items.append((name or f"image-{len(items) + 1}", source, ""))
+        elif _is_collection(location := files.absolute(source)):
+            collection = read_collection(DataSettings.parse({"path": location}))
             items += zip(collection["id"], collection["image"], collection.texts, strict=True)
         else:
             items.append((str(source), source, ""))
     if text and text.strip():
         if len(items) > 1:
             raise DuoscopeError("A text is the caption of one image. For several, use a manifest with captions.")
-        return [(*items[0][:2], text) if items else ("text", None, text)]
+        items = [(*items[0][:2], text) if items else ("text", None, text)]
     if not items:
         raise DuoscopeError("There is nothing to classify. Give an image, a text, or both.")
-    return items
+    return [frame for item in items for frame in _expanded(item, limits)]
+
+
+def _is_collection(location: str) -> bool:
+    with files.naming(location):
+        return files.suffix(location) in SUFFIXES or files.kind(location) == "folder"
+
+
+def _expanded(item: Item, limits: Limits) -> list[Item]:
+    name, image, text = item
+    # A JPEG is never a volume, and reading it twice would double the traffic of the commonest case.
+    if image is None or (limits is LIMITS and isinstance(image, str) and files.suffix(image) in (".jpg", ".jpeg")):
+        return [item]
+    frames = frames_of(image, name, limits)
+    return [item] if len(frames) == 1 else [(frame_name(name, n), frame, text) for n, frame in enumerate(frames)]
+
+
+def volumes(ids: Sequence[str]) -> list[tuple[str, slice]]:
+    """The id of each volume among the ids of `gather_items`, and where its frames are."""
+    found: list[tuple[str, slice]] = []
+    for position, (name, index) in enumerate(map(split_frame, ids)):
+        if index == 0:
+            found.append((name, slice(position, position + 1)))
+        elif index and found and found[-1] == (name, slice(position - index, position)):
+            found[-1] = name, slice(position - index, position + 1)
+    return [(name, rows) for name, rows in found if rows.stop - rows.start > 1]

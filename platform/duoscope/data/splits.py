@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from duoscope.data.collection import DIGEST, SPLITS, Collection, Problem
-from duoscope.data.images import content_digest
+from duoscope.data.imagefile import content_digest
+from duoscope.data.patients import VARIABLE, key_changed, key_marks
 from duoscope.errors import DuoscopeError
 from duoscope.progress import notice
 from duoscope.schema.job import DataSettings
@@ -81,7 +82,7 @@ def deal(
 
 
 class SplitRecord:
-    """The hashes of the images and groups in each of a model's splits."""
+    """The hashes of the images and groups in each of a model's splits, and marks of the patient keys behind them."""
 
     def __init__(self, splits: Mapping[str, str] | None = None, assigned: Mapping[str, str] | None = None) -> None:
         #: How the model was exposed to each: whatever it was fitted on is `train` here.
@@ -96,6 +97,7 @@ class SplitRecord:
         for keys, split in zip(identities(collection), collection["split"], strict=True):
             if split:
                 record.add(dict.fromkeys(keys, split))
+        record.add(dict.fromkeys(key_marks(collection["group"]), "test"))
         record.assigned = (earlier.splits if earlier else {}) | record.splits
         return record
 
@@ -106,6 +108,11 @@ class SplitRecord:
 
     def lookup(self, collection: Collection) -> list[str | None]:
         """The most exposed split that each item's image or group was in."""
+        if key_changed(self.splits, collection["group"]):
+            notice(
+                "The model was made with another patient key, so its patients cannot be recognised here: only "
+                f"identical images can. If they may be the same people, set {VARIABLE} to the model's key."
+            )
         return [
             min(filter(None, map(self.splits.get, keys)), key=SPLITS.index, default=None)
             for keys in identities(collection)
@@ -123,13 +130,13 @@ class SplitRecord:
         return cls(*({key: split for key, split in column if split} for column in columns))
 
 
-def find_leaks(collection: Collection) -> list[Problem]:
+def find_leaks(collection: Collection, known_units: np.ndarray | None = None) -> list[Problem]:
     """The rows whose group or image is also in a more held-out split."""
-    names, splits = units(collection), collection["split"]
+    names, splits = (units(collection) if known_units is None else known_units).tolist(), collection["split"]
     last: dict[str, str] = {}
     for name, split in zip(names, splits, strict=True):
-        if split in SPLITS:
-            last[name] = max(split, last.get(name, split), key=SPLITS.index)
+        if split in SPLITS and last.setdefault(name, split) != split:
+            last[name] = max(split, last[name], key=SPLITS.index)
     return [
         collection.problem("leak", position, f"it is in {split}, and its group or image is also in {last[name]}")
         for position, (name, split) in enumerate(zip(names, splits, strict=True))
@@ -172,6 +179,12 @@ def assign_splits(
     from the `earlier` version of the model, so that adding data never moves a group. The rest are dealt out.
     With `need_val`, a supplied split that has no val rows gives up some of its train rows.
     """
+    if key_changed(earlier.splits, collection["group"]):
+        raise DuoscopeError(
+            f"{collection.source}: the model that this one follows was made with another patient key, so its patients "
+            f"could not be kept in their splits. Set {VARIABLE} to that key (patient.key in the workspace that made "
+            "it), or if these are other people, say so with --set data.site=NAME."
+        )
     given, labelled = collection["split"], collection.has("label")
     names, before = units(collection), earlier.lookup(collection)
     carve = need_val and "train" in given and "val" not in given

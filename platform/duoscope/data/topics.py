@@ -1,13 +1,16 @@
 """Search topics, and TREC's files of judgments and runs."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from duoscope.data import files
+from duoscope.data.folders import Listing
 from duoscope.data.manifests import locate
-from duoscope.data.tables import read_table, read_text
+from duoscope.data.tables import JSON_SUFFIXES, NoHeader, read_table, read_text
 from duoscope.errors import DuoscopeError
+from duoscope.progress import notice
 from duoscope.workspace import atomically
 
 #: Topic to item to its grade of relevance, or to its score.
@@ -15,6 +18,17 @@ Judgments = dict[str, dict[str, int]]
 Run = dict[str, dict[str, float]]
 
 _HEADERS = {"id": ("qid", "topic", "topic_id", "query_id"), "text": ("query", "title"), "images": ("image",)}
+#: Multilingual topics are read in English, unless the user names another element.
+_ELEMENTS = {
+    "text": (*_HEADERS["text"], "en_description", "description_en", "title_en", "text_en", "query_en", "en", "english"),
+    "id": (*_HEADERS["id"], "number", "num"),
+    "images": ("image", "query_image", "sample_image"),
+}
+_JUDGED = {
+    "topic": ("qid", "topic_id", "query", "query_id"),
+    "item": ("id", "item_id", "docno", "doc", "doc_id", "document", "corpus_id", "image", "image_id", "figure_id"),
+    "grade": ("relevance", "relevant", "rel", "label", "score", "judgment"),
+}
 
 
 @dataclass(frozen=True)
@@ -24,37 +38,71 @@ class Topic:
     images: list[str]
 
 
-def read_topics(path: Path) -> list[Topic]:
-    """A table of `id`, and `text`, `images` (paths with semicolons between them) or both."""
-    table = read_table(path, _HEADERS)
+def read_topics(path: str | Path, chosen: Mapping[str, str] | None = None) -> list[Topic]:
+    """A table or XML file of `id`, and `text`, `images` (paths with semicolons between them) or both.
+
+    Args:
+        chosen: The header or element to take any of those from, such as `{"text": "FR_DESCRIPTION"}`.
+    """
+    path = files.absolute(path)
+    xml = files.suffix(path) == ".xml"
+    table, listing = read_table(path, _ELEMENTS if xml else _HEADERS, chosen), None
     if "id" not in table.columns or table.columns.keys().isdisjoint({"text", "images"}):
         raise DuoscopeError(f"{path} needs an `id` column, and a `text` or `images` column.")
+    if xml and "text" not in table.columns and (others := table.columns.keys() - _HEADERS.keys()):
+        notice(f"{path}: the topics have no text. If it is in {' or '.join(sorted(others))}, set topic_columns.text.")
     topics: dict[str, Topic] = {}
-    cells = (table.columns.get(name, [None] * len(table.rows)) for name in _HEADERS)
-    for row, topic, text, images in zip(table.rows, *cells, strict=True):
+    for row, topic, text, images in zip(table.rows, *map(table.column, _HEADERS), strict=True):
         if not topic or topic in topics:
             raise DuoscopeError(f"{path}, row {row}: each topic needs an id of its own.")
         if not text and not images:
             raise DuoscopeError(f"{path}, row {row}: the topic has neither text nor images.")
-        paths = [locate(image.strip(), path) for image in (images or "").split(";") if image.strip()]
+        paths = []
+        for image in filter(None, map(str.strip, (images or "").split(";"))):
+            paths.append(locate(image, path, row))
+            if xml and not files.kind(paths[-1]):  # ImageCLEF ships the examples in a folder beside the file
+                listing = listing or Listing(path.rpartition("/")[0])
+                paths[-1] = listing.location(name) if (name := listing.find(image, "")) else paths[-1]
         topics[topic] = Topic(topic, text or "", paths)
     if not topics:
         raise DuoscopeError(f"{path} has no topics.")
     return list(topics.values())
 
 
-def read_judgments(path: Path) -> Judgments:
-    """TREC qrels: `topic iteration item grade` on each line."""
+def read_judgments(path: str | Path) -> Judgments:
+    """TREC qrels, with `topic iteration item grade` on each line, or a table of `topic`, `item` and `grade`."""
+    path = files.absolute(path)
     judgments: Judgments = {}
-    for number, line in enumerate(read_text(path).splitlines(), 1):
-        if not line.strip() or line.lstrip().startswith("#"):
-            continue
-        if (fields := re.fullmatch(r"(\S+)\s+\S+\s+(.+?)\s+(-?\d{1,9})", line.strip())) is None:
+    for number, topic, item, grade in _judged_rows(path) or _judged_lines(path):
+        if not topic or not item or not (whole := re.fullmatch(r"([-+]?\d{1,9})(\.0+)?", grade or "")):
             raise DuoscopeError(f"{path}, line {number}: expected `topic 0 item grade`, with a whole grade.")
-        topic, item, grade = fields[1], trec_name(fields[2]), int(fields[3])
-        if judgments.setdefault(trec_name(topic), {}).setdefault(item, grade) != grade:
+        if judgments.setdefault(trec_name(topic), {}).setdefault(trec_name(item), int(whole[1])) != int(whole[1]):
             raise DuoscopeError(f"{path}, line {number}: {item} already has another grade for topic {topic}.")
     return judgments
+
+
+def _judged_rows(path: str) -> list[tuple[int, str | None, str | None, str | None]]:
+    """Empty for TREC's own format, which has no header."""
+    text = files.suffix(path) not in {".xlsx", ".parquet", *JSON_SUFFIXES}
+    if text and re.match(r"\s*(#.*\s+)*\S+[ \t]+(\d+|Q0)[ \t]+\S.*[ \t]+-?\d+[ \t]*(\r|\n|$)", read_text(path)):
+        return []
+    try:
+        table = read_table(path, _JUDGED)
+    except NoHeader:
+        if text:
+            return []
+        raise
+    if lacking := [name for name in _JUDGED if name not in table.columns]:
+        raise DuoscopeError(f"{path} has no `{lacking[0]}` column. It needs `topic`, `item` and `grade`.")
+    return list(zip(table.rows, *map(table.column, _JUDGED), strict=True))
+
+
+def _judged_lines(path: str) -> Iterator[tuple[int, str | None, str | None, str | None]]:
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        if line.strip(" \t,;") and not line.lstrip().startswith("#"):
+            fields = re.fullmatch(r"(\S+)\s+\S+\s+(.+?)\s+(\S+)", line.strip())
+            fields = fields or re.fullmatch(r"([^,;]+)[,;][^,;]+[,;]([^,;]+)[,;]([^,;]+)", line.strip())
+            yield (number, fields[1], fields[2], fields[3]) if fields else (number, None, None, None)
 
 
 def trec_name(name: str) -> str:

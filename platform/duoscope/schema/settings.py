@@ -1,6 +1,6 @@
 """The base of every settings tree, and how one is read from YAML and `--set`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
@@ -9,9 +9,12 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Val
 from pydantic import model_validator as validator
 
 from duoscope.errors import DuoscopeError, suggest
+from duoscope.schema.locations import Location, is_address
 
 
 def _absolute(path: Path) -> Path:
+    if is_address(str(path)):
+        raise ValueError("give a path on this machine, not an address")
     return path.expanduser().absolute()
 
 
@@ -21,9 +24,19 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, int | float) else value
 
 
+#: A path on this machine. `Location` may be in S3 too.
 UserPath = Annotated[Path, AfterValidator(_absolute)]
 #: Lets a list be written as `a,b,c`, or as its only value.
 Listed = BeforeValidator(_listed)
+
+
+def refuse_unknown_keys(values: Any, known: Collection[str], below: Iterable[str] = ()) -> None:
+    """`below` are the dotted keys further down, where a key that was written a level too high belongs."""
+    for key in values if isinstance(values, Mapping) else ():
+        if key not in known:
+            meant = [dotted for dotted in below if dotted.endswith(f".{key}")]
+            advice = f"Did you mean '{meant[0]}'?" if meant else suggest(str(key), known)
+            raise ValueError(f"unknown key '{key}'. {advice}")
 
 
 class Settings(BaseModel):
@@ -36,25 +49,43 @@ class Settings(BaseModel):
     @validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, Mapping) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
+        refuse_unknown_keys(values, cls.model_fields, cls._dotted_keys())
         return values
+
+    @classmethod
+    def _kinds(cls, key: str) -> tuple[Any, ...]:
+        annotation = cls.model_fields[key].annotation
+        return annotation, *get_args(annotation)
+
+    @classmethod
+    def _section(cls, key: str) -> "type[Settings] | None":
+        return next((kind for kind in cls._kinds(key) if isinstance(kind, type) and issubclass(kind, Settings)), None)
+
+    @classmethod
+    def _dotted_keys(cls) -> Iterator[str]:
+        for key in cls.model_fields:
+            if section := cls._section(key):
+                yield from (f"{key}.{below}" for below in section.model_fields)
 
     @classmethod
     def anchor(cls, values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         """`values` as written in a file in `folder`, with their paths made relative to it."""
         anchored = dict(values)
         for key in values.keys() & cls.model_fields.keys():
-            value, annotation = values[key], cls.model_fields[key].annotation
-            for kind in (annotation, *get_args(annotation)):
-                if isinstance(value, Mapping) and isinstance(kind, type) and issubclass(kind, Settings):
-                    anchored[key] = kind.anchor(value, folder)
-                elif isinstance(value, str):
-                    path = folder / Path(value.replace("\\", "/")).expanduser()
-                    # A setting that names a preset or a model is a path only if there is such a file.
-                    if kind in (Path, UserPath) or (key in ("space", "start_from") and path.exists()):
-                        anchored[key] = str(path)
+            value = values[key]
+            if isinstance(value, Mapping) and (section := cls._section(key)):
+                anchored[key] = section.anchor(value, folder)
+            elif isinstance(value, Mapping) and key == "variants":
+                anchored[key] = {
+                    name: cls.anchor(changes, folder) if isinstance(changes, Mapping) else changes
+                    for name, changes in value.items()
+                }
+            elif isinstance(value, str) and not is_address(value):
+                path = folder / Path(value.replace("\\", "/")).expanduser()
+                is_path = any(kind in (Path, UserPath, Location) for kind in cls._kinds(key))
+                # A setting that names a preset or a model is a path only if there is such a file.
+                if is_path or (key in ("space", "start_from") and path.exists()):
+                    anchored[key] = str(path)
         return anchored
 
     @classmethod

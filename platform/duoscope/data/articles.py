@@ -1,0 +1,120 @@
+"""Collections described in XML: PubMed Central's JATS articles, and one record an image, as in ImageCLEFmed."""
+
+import posixpath
+from collections.abc import Mapping, Sequence
+
+from duoscope.data import files, markup
+from duoscope.data.collection import Collection
+from duoscope.data.folders import Listing, split_in
+from duoscope.data.manifests import HEADERS
+from duoscope.data.markup import Element, text_of
+from duoscope.data.parallel import map_files
+from duoscope.data.tables import grid_of, known_headers, make_table
+from duoscope.errors import DuoscopeError
+
+_HREF = "{http://www.w3.org/1999/xlink}href"
+#: The caption comes first, since it shows which element is the record.
+_ELEMENTS = {"caption": HEADERS["caption"], **HEADERS} | {
+    "id": (*HEADERS["id"], "image_id", "iri", "docno"),
+    "image": (*HEADERS["image"], "image_local_name"),
+    "group": (*HEADERS["group"], "pmid"),
+}
+
+
+def _articles(root: Element) -> list[Element]:
+    return [article for article in root.iter("{*}article") if article.find("{*}front") is not None]
+
+
+def read_xml(listing: Listing, names: Sequence[str], chosen: Mapping[str, str]) -> tuple[Collection, bool] | None:
+    """The items that the XML files describe, and whether those are articles. None if they describe no captions."""
+    records = markup.Records(known_headers(_ELEMENTS, chosen), chosen.get("record"))
+    captions = known_headers(_ELEMENTS, chosen)[0] - {"description", "text"}  # too common in other XML to tell by
+    for name in names[:20]:
+        try:
+            root = markup.parse(listing.location(name))
+        except files.Unreadable as error:
+            if name == names[0] and len(names) > 1:
+                continue  # it is named below if the others show that the XML matters
+            raise DuoscopeError(
+                f"{listing.location(name)}: {error}. Mend it, or read the images alone with --set data.layout=folders."
+            ) from None
+        if _articles(root):
+            return _read_articles(listing, names), True
+        tags = {markup.plain(markup.tag_of(element)) for element in root.iter()}
+        if chosen or tags & captions:
+            return _read_records(listing, names, records, chosen), False
+    return None
+
+
+def _read_articles(listing: Listing, names: Sequence[str]) -> Collection:
+    rows, seen = [], set()
+    for name, figures in zip(names, map_files(_figures, list(map(listing.location, names))), strict=True):
+        folder = posixpath.dirname(name)
+        for figure in figures:
+            image = listing.find(figure["image"], folder) or posixpath.join(folder, posixpath.basename(figure["image"]))
+            if (figure["id"], image) not in seen:  # a package may hold its article as both .xml and .nxml
+                seen.add((figure["id"], image))
+                split = next((part for part in folder.split("/") if split_in(part) == part), None)
+                rows.append(figure | {"image": listing.location(image), "split": split or ""})
+    if not rows:
+        raise DuoscopeError(f"The articles in {listing.root} have no figures.")
+    return Collection.of({column: [row[column] or None for row in rows] for column in rows[0]}, listing.root)
+
+
+def _figures(location: str) -> list[dict[str, str]]:
+    """Each picture in a `<fig>`. Formulas and tables have graphics too, but are not figures."""
+    rows = []
+    with files.naming(location):
+        for article in _articles(markup.parse(location)):
+            group = _article_id(article) or "/".join(location.split("/")[-2:])
+            title = text_of(article.find("{*}front/{*}article-meta/{*}title-group/{*}article-title"))
+            for number, figure in enumerate(article.iter("{*}fig"), 1):
+                owners = [*figure.iterancestors("{*}fig-group"), figure]
+                graphics = figure.findall("{*}graphic") + [
+                    choices[0] for each in figure.findall("{*}alternatives") if (choices := each.findall("{*}graphic"))
+                ]
+                graphics = graphics or figure.findall("{*}p/{*}graphic")
+                for part, graphic in enumerate(graphics, 1):
+                    texts = (text_of(owner.find("{*}caption")) for owner in (*owners, graphic))
+                    item = f"{group}/{figure.get('id') or f'figure-{number}'}{f'-{part}' * (len(graphics) > 1)}"
+                    row = {"id": item, "image": graphic.get(_HREF, ""), "title": title, "group": group}
+                    caption = " ".join(filter(None, texts))
+                    rows.append(row | {"caption": caption, "figure": text_of(figure.find("{*}label"))})
+    return rows
+
+
+def _article_id(article: Element) -> str | None:
+    ids = {each.get("pub-id-type"): text_of(each) for each in article.findall("{*}front/{*}article-meta/{*}article-id")}
+    if pmc := ids.get("pmc") or ids.get("pmcid"):
+        return f"PMC{pmc.removeprefix('PMC')}"
+    return ids.get("doi") or ids.get("pmid")
+
+
+def _read_records(
+    listing: Listing, names: Sequence[str], records: markup.Records, chosen: Mapping[str, str]
+) -> Collection:
+    def read(location: str) -> list[tuple[int, dict[str, str]]]:
+        with files.naming(location):
+            return records.read(markup.parse(location))
+
+    found = list(map_files(read, list(map(listing.location, names))))
+    owners = [name for name, rows in zip(names, found, strict=True) for _ in rows]
+    if not owners:
+        raise DuoscopeError(
+            f"{listing.root} has no XML records. Name their element with --set data.columns.record=NAME."
+        )
+    table = make_table(
+        f"The XML in {listing.root}", grid_of([row for rows in found for row in rows]), _ELEMENTS, chosen
+    )
+    single = {name for name, rows in zip(names, found, strict=True) if len(rows) == 1}
+    ids, images = [], []
+    for owner, line, item, image in zip(owners, table.rows, table.column("id"), table.column("image"), strict=True):
+        own_name = posixpath.splitext(posixpath.basename(owner))[0] if owner in single else None
+        # A record that names no image has the one that is named like its id, or like its file.
+        folder, wanted = posixpath.dirname(owner), [image] if image else [item, own_name]
+        name = next(filter(None, (each and listing.find(each, folder, anywhere=True) for each in wanted)), None)
+        if name is None and (listing.images or image):
+            name = posixpath.join(folder, posixpath.basename(next(filter(None, wanted), f"line-{line}")))
+        images.append(name and listing.location(name))
+        ids.append(item or own_name or name or f"{owner}:{line}")
+    return Collection.of({**table.columns, "id": ids, "image": images}, listing.root)
