@@ -1,20 +1,16 @@
-import io
 import struct
 import zlib
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 
 from duoscope.data.images import BadImage, Preprocessing, check_image
+from tests.data.samples import grey, pixels, saved
 
-GREY = np.random.default_rng(0).integers(0, 256, (40, 60), dtype=np.uint8)
-
-
-def saved(image, kind, **options):
-    file = io.BytesIO()
-    image.save(file, kind, **options)
-    return file.getvalue()
+GREY = grey()
 
 
 def rotated_with_exif():
@@ -35,8 +31,24 @@ def rotated_with_exif():
         saved(Image.fromarray(np.rint(GREY / 255 * 4095).astype(np.uint16)), "TIFF"),
         saved(Image.fromarray(GREY.astype(np.float32) / 255), "TIFF"),
         rotated_with_exif(),
+        saved(GREY, "BMP"),
+        saved(np.rot90(GREY), "TIFF", tiffinfo={0x0112: 6}),
+        saved(65535 - GREY.astype(np.uint16) * 257, "TIFF", tiffinfo={262: 0}),
     ],
-    ids=["grey", "palette", "alpha", "cmyk", "webp", "16-bit", "12-bit", "float", "exif"],
+    ids=[
+        "grey",
+        "palette",
+        "alpha",
+        "cmyk",
+        "webp",
+        "16-bit",
+        "12-bit",
+        "float",
+        "exif",
+        "bmp",
+        "turned tiff",
+        "negative",
+    ],
 )
 def test_lossless_forms_of_a_picture_give_the_same_pixels(content):
     np.testing.assert_array_equal(Preprocessing().decode(content), np.dstack([GREY] * 3))
@@ -77,3 +89,24 @@ def test_the_quick_check_and_the_full_read_both_give_the_reason(tmp_path, conten
     for read in (check_image, Preprocessing().decode):
         with pytest.raises(BadImage, match=reason):
             read(path)
+
+
+def test_floats_a_little_over_one_are_not_black():
+    np.testing.assert_array_equal(pixels(saved(GREY.astype(np.float32) / 200, "TIFF"))[..., 0], GREY)
+
+
+def test_bytes_are_never_taken_for_a_path(tmp_path):
+    (path := tmp_path / "image.png").write_bytes(saved(GREY))
+    with pytest.raises(BadImage, match="corrupt"):
+        pixels(bytes(path))
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.sampled_from(["PNG", "JPEG", "TIFF", "GIF", "BMP", "WEBP"]), st.integers(0, 200), st.binary(max_size=4))
+@pytest.mark.filterwarnings("ignore")
+def test_a_damaged_file_gives_a_picture_or_a_reason(kind, position, damage):
+    content = saved(GREY, kind)
+    try:
+        assert pixels(content[:position] + damage + content[position + len(damage) :]).shape[2] == 3
+    except BadImage as error:
+        assert str(error).startswith("it")

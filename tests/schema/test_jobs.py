@@ -42,6 +42,9 @@ def test_every_preset_is_a_valid_job(preset):
     ("text", "message"),
     [
         ("svm: {fold: 3}", "svm: unknown key 'fold'. Did you mean 'folds'"),
+        ("folds: 3", "Did you mean 'svm.folds'"),
+        ("data.columns.lable: dx", "Did you mean 'label'"),
+        ("encoder: {weights: s3://bucket/w}", "encoder.weights: give a path on this machine"),
         ("svm: {C: [0]}", r"svm.C.0: .*greater than 0"),
         ("seed: 1\nseed: 2", "'seed' is given twice"),
         ("topics: t.csv", "topics and qrels together"),
@@ -53,3 +56,10 @@ def test_a_mistake_names_the_file_and_the_key(tmp_path, text, message):
     (file := tmp_path / "job.yaml").write_text(f"name: a\ndata: b\n{text}\n")
     with pytest.raises(DuoscopeError, match=f"(?s)job.yaml.*{message}"):
         make_job({}, file)
+
+
+def test_a_variants_path_is_relative_to_the_file_and_an_address_is_not(tmp_path):
+    text = "kind: compare\nname: a\ndata: s3://bucket/scans/\nvariants: {mine: {attributes: a.csv}}\n"
+    (file := tmp_path / "job.yaml").write_text(text)
+    job = make_job({}, file).job("mine", 0)
+    assert (job.data.path, job.attributes) == ("s3://bucket/scans", tmp_path / "a.csv")

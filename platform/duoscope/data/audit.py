@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from duoscope.data.collection import COLUMNS, DIGEST, SPLITS, Collection, Problem
-from duoscope.data.looks import Look, near_pairs, signatures
+from duoscope.data.looks import Look, near_pairs
 
 #: A trait is a shortcut if it gets this share of the way from chance to always right.
 _SHORTCUT = 0.25
@@ -33,8 +33,8 @@ def _codes(cells: Sequence[Any]) -> np.ndarray:
     return np.array([numbers.setdefault(cell, len(numbers) - 1) for cell in cells], dtype=int)
 
 
-def find_duplicates(collection: Collection, looks: Sequence[Look | None]) -> tuple[list[Duplicate], list[int]]:
-    """For each row, one earlier row that it repeats, for each kind of conflict. Also the blank images' rows."""
+def find_duplicates(collection: Collection, looks: Sequence[Look | None]) -> list[Duplicate]:
+    """For each row, one earlier row that it repeats, for each kind of conflict."""
     digests, groups = _codes(collection[DIGEST]), _codes(collection["group"])
     splits = _codes([split if split in SPLITS else None for split in collection["split"]])
     columns = {"split": splits, "label": _codes(collection["label"])}
@@ -58,17 +58,15 @@ def find_duplicates(collection: Collection, looks: Sequence[Look | None]) -> tup
     # One of each set of copies that agree is enough to look for near ones.
     keys = (digests[rows] * (splits.max() + 2) + splits[rows]) * (columns["label"].max() + 2) + columns["label"][rows]
     rows = np.sort(rows[np.unique(keys, return_index=True)[1]])
-    vectors = signatures([look for look in map(looks.__getitem__, rows.tolist()) if look])
-    for first, second in near_pairs(vectors):
-        note(rows[first], rows[second])
+    first, second = near_pairs([look for look in map(looks.__getitem__, rows.tolist()) if look])
+    note(rows[first], rows[second])
 
     partners[None][(partners["split"] >= 0) | (partners["label"] >= 0)] = -1
-    found = [
+    return [
         Duplicate(int(partner[row]), int(row), bool(digests[row] == digests[partner[row]]), conflict)
         for conflict, partner in partners.items()
         for row in np.flatnonzero(partner >= 0)
     ]
-    return found, rows[~vectors.any(axis=1)].tolist()
 
 
 def _differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:

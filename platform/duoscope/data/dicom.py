@@ -18,6 +18,7 @@ from duoscope.data.pixels import BadImage, Limits, stretch, to_eight_bits
 # pydicom's warnings quote the values of fields, which may be a patient's.
 warnings.filterwarnings("ignore", module="pydicom")
 
+_PIXELS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _COLOUR = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")
 
 
@@ -37,7 +38,7 @@ class Dicom:
         with _explained():
             _check_inflation(content, limits)
             self._data = data = dcmread(io.BytesIO(content))
-            if not any(name in data for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
+            if "Rows" not in data or not any(name in data for name in _PIXELS):
                 raise BadImage("it is a DICOM file without an image: a report or a plan, or one that is cut short")
             self.frames = max(int(data.get("NumberOfFrames") or 1), 1)
             limits.check(data.Rows * data.Columns, self.frames, self.frames * data.Rows * data.Columns)

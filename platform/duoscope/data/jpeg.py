@@ -3,6 +3,8 @@
 Of pydicom's own plug-ins for lossless and 12-bit JPEG, one is GPL and the other aborts the process on a corrupt file.
 """
 
+from typing import Any
+
 import imagecodecs
 from pydicom import uid
 from pydicom.pixels import get_decoder
@@ -22,7 +24,7 @@ def is_available(syntax: str) -> bool:
 
 def decode_frame(frame: bytes, runner: DecodeRunner) -> bytes:
     # A buffer of the size that the DICOM header states refuses a stream that claims more.
-    out = bytearray(runner.rows * runner.columns * runner.samples_per_pixel * runner.pixel_dtype.itemsize)
+    out: Any = bytearray(runner.rows * runner.columns * runner.samples_per_pixel * runner.pixel_dtype.itemsize)
     if runner.transfer_syntax in uid.JPEGLSTransferSyntaxes:
         values = imagecodecs.jpegls_decode(frame, out=out)
     elif runner.transfer_syntax in uid.JPEGTransferSyntaxes:

@@ -1,7 +1,7 @@
 """What a picture looks like at a glance, and which pictures look the same."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +11,10 @@ from duoscope.data.imagefile import Frame, decoding
 from duoscope.data.pixels import to_rgb
 
 #: The least cosine between the signatures of near duplicates.
-ALIKE = 0.95
+ALIKE = 0.9
 
-_SIDE, _BANDS = 32, 16
-_DCT = np.cos(np.pi / _SIDE * np.outer(np.arange(_BANDS), np.arange(_SIDE) + 0.5)).astype(np.float32)
-# Scans of one kind share their coarse shape. Weighing by frequency leaves what is particular to each.
-_WEIGHTS = np.hypot(*np.mgrid[:_BANDS, :_BANDS]).astype(np.float32)
-_NEIGHBOURS, _MOST_BITS_APART = 6, 48
+_SIDE, _STRONGEST = 32, 16
+_NEIGHBOURS, _MOST_BITS_APART, _BATCH = 6, 56, 1024
 
 
 class Look(NamedTuple):
@@ -49,33 +46,44 @@ def look_at(frame: Frame) -> Look:
         return Look(width, height, stored_as, small.tobytes())
 
 
-def signatures(looks: Sequence[Look]) -> np.ndarray:
-    """(n, 256) unit vectors that survive resizing, recompression and a change of contrast; zero for a blank picture."""
-    found = np.zeros((len(looks), _BANDS**2), np.float32)
-    for start in range(0, len(looks), 1024):
-        glances = np.frombuffer(b"".join(look.glance for look in looks[start : start + 1024]), np.uint8)
-        bands = _DCT @ glances.reshape(-1, _SIDE, _SIDE).astype(np.float32) @ _DCT.T
-        bands = (bands * _WEIGHTS).reshape(len(bands), -1)
-        lengths = np.linalg.norm(bands, axis=1, keepdims=True)
-        found[start : start + 1024] = bands / np.where(lengths > 10, lengths, np.inf)
-    return found
+def is_blank(look: Look) -> bool:
+    return look.glance.count(look.glance[0]) == len(look.glance)
 
 
-def near_pairs(vectors: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Batches of pairs of rows that look the same. A pair may come more than once.
+def _signatures(looks: Sequence[Look]) -> np.ndarray:
+    """(n, 900) the Laplacian of each glance, which survives resizing, recompression and a change of brightness.
 
-    Random hyperplanes give each row 256 bits. Rows are sorted by 16 windows of those bits, and compared with
+    It is clipped, or strong edges that many scans share, such as a white border, would outweigh all that differs.
+    """
+    grey = np.frombuffer(b"".join(look.glance for look in looks), np.uint8).reshape(-1, _SIDE, _SIDE).astype(np.int16)
+    detail = 4 * grey[:, 1:-1, 1:-1] - grey[:, 2:, 1:-1] - grey[:, :-2, 1:-1] - grey[:, 1:-1, 2:] - grey[:, 1:-1, :-2]
+    return detail.clip(-_STRONGEST, _STRONGEST).reshape(len(grey), -1).astype(np.float32)
+
+
+def near_pairs(looks: Sequence[Look]) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the first and of the second of each pair that looks the same.
+
+    Random hyperplanes give each picture 256 bits. Pictures are sorted by 16 windows of those bits, and compared with
     their next few neighbours only, so the work stays linear however many of them are alike.
     """
-    planes = np.linalg.qr(np.random.default_rng(0).standard_normal((_BANDS**2, 256)))[0].astype(np.float32)
-    codes = np.packbits(vectors @ planes > 0, axis=1)
+    count = len(looks)
+    planes = np.random.default_rng(0).standard_normal(((_SIDE - 2) ** 2, 256), np.float32)
+    codes = np.zeros((count, 32), np.uint8)
+    for start in range(0, count, _BATCH):
+        codes[start : start + _BATCH] = np.packbits(_signatures(looks[start : start + _BATCH]) @ planes > 0, axis=1)
+    candidates = []
     for shift in range(0, 32, 2):
-        order = np.argsort(np.ascontiguousarray(np.roll(codes, -shift, axis=1)[:, :8]).view(">u8").ravel(), stable=True)
-        words = np.ascontiguousarray(codes.view(np.uint64)[order].T)
+        order = np.argsort(np.roll(codes, -shift, axis=1)[:, :8].copy().view(">u8").ravel(), stable=True)
+        words = codes.view(np.uint64)[order].T.copy()
         for gap in range(1, _NEIGHBOURS + 1):
             apart = np.bitwise_count(words[:, gap:] ^ words[:, :-gap]).sum(axis=0, dtype=np.int16)
             close = np.flatnonzero(apart <= _MOST_BITS_APART)
-            for start in range(0, len(close), 8192):
-                first, second = order[close[start : start + 8192]], order[close[start : start + 8192] + gap]
-                alike = np.einsum("ij,ij->i", vectors[first], vectors[second]) >= ALIKE
-                yield first[alike], second[alike]
+            first, second = np.sort([order[close], order[close + gap]], axis=0)
+            candidates.append(first * count + second)
+    pairs = np.array(np.divmod(np.unique(np.concatenate(candidates)), max(count, 1)))
+    alike = np.zeros(pairs.shape[1], bool)
+    for start in range(0, len(alike), _BATCH):
+        left, right = (_signatures([looks[row] for row in rows]) for rows in pairs[:, start : start + _BATCH].tolist())
+        lengths = np.linalg.norm(left, axis=1) * np.linalg.norm(right, axis=1)
+        alike[start : start + _BATCH] = np.einsum("ij,ij->i", left, right) > ALIKE * lengths
+    return pairs[0, alike], pairs[1, alike]

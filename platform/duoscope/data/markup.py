@@ -4,13 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from html.entities import html5
+from typing import TypeAlias
 
 from lxml import etree
 
 from duoscope.data import files
 
 MAX_BYTES = 2**30
-Element = etree._Element
+Element: TypeAlias = etree._Element
 
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 #: Elements that mark up part of a line. Any other stands apart from its neighbours.
@@ -108,7 +109,7 @@ class Records:
                 named[name].append(element)
         for names in self._known:
             if anchors := max(
-                (found for name, found in named.items() if plain(str(name)) in names), key=len, default=0
+                (found for name, found in named.items() if plain(str(name)) in names), key=len, default=[]
             ):
                 held: dict[Element, int] = defaultdict(int)
                 lines = [[anchor, *anchor.iterancestors()] for anchor in anchors]
@@ -128,7 +129,7 @@ class Records:
         for element in queue:
             for name, value in element.attrib.items():
                 attributes.setdefault(str(name).rpartition("}")[2], str(value))
-            if (element is record and (len(record) or not (record.text or "").strip())) or self._is_wrapper(element):
+            if (element is record and len(record)) or self._is_wrapper(element):
                 queue += [child for child in element.iterchildren(etree.Element) if child not in skipped]
             elif text := text_of(element):
                 values[_name(element)].append(text)

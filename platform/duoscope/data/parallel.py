@@ -31,7 +31,7 @@ def map_files(work: Callable[[str], Result], locators: Sequence[str], *, heavy: 
     processes = not remote and len(locators) >= _WORTH_PROCESSES and "#row=" not in locators[0]  # one row group each
     size = min(max(len(locators) // (8 * workers), 1), 256)
     options = {"backend": "loky", "idle_worker_timeout": 5} if processes else {"backend": "threading"}
-    pool = Parallel(workers, return_as="generator", batch_size=1, **options)
+    pool = Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None, **options)
     task = delayed(partial(_each, work))
     for results in pool(task(locators[start : start + size]) for start in range(0, len(locators), size)):
         yield from results

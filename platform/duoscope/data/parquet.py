@@ -77,7 +77,7 @@ def read_columns(location: str) -> dict[str, list[Any]]:
         raise files.Unreadable("its Hugging Face metadata is corrupt") from None
     for name, feature in features.items():
         if name in columns and isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
-            names = {-1: None, **dict(enumerate(feature.get("names") or []))}  # -1 marks a hidden test label
+            names: dict[Any, str | None] = {-1: None, **dict(enumerate(feature.get("names") or []))}  # -1: withheld
             columns[name] = [names.get(value, value) for value in columns[name]]
     return columns
 

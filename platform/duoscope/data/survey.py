@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,7 +59,7 @@ def survey(collection: Collection, site: str | None = None, *, closely: bool = F
     key = patient_key() if patients else b""
     pseudonyms = {patient: pseudonym(patient, key) for patient in patients}
 
-    rows: list[tuple[int, str, str | None, str | None, str | None, Look | None]] = []
+    rows: list[tuple[Any, ...]] = []
     problems, remaining, prefix = [], iter(outcomes), f"{site}/" if site else ""
     given = zip(collection["id"], locators, collection["group"], collection.texts, strict=True)
     for position, (item, locator, group, text) in enumerate(given):

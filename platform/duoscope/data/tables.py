@@ -25,10 +25,6 @@ Names = Mapping[str, Collection[str]]
 Grid = tuple[list[str], Sequence[tuple[int, Sequence[str]]]]
 
 
-class NoHeader(DuoscopeError):
-    """The file is text, but not a table of the wanted kind."""
-
-
 @dataclass
 class Table:
     #: Cells without their outer spaces; an empty one is None.
@@ -127,8 +123,8 @@ def _find_header(rows: Iterable[Sequence[str]], known: set[str]) -> tuple[int, i
     return (max(counts), counts.index(max(counts))) if counts else (0, 0)
 
 
-def _no_header(path: str, known: set[str]) -> NoHeader:
-    return NoHeader(f"{path} has no header row with a known column, such as {min(sorted(known), key=len)}.")
+def _no_header(path: str, known: set[str]) -> DuoscopeError:
+    return DuoscopeError(f"{path} has no header row with a known column, such as {min(sorted(known), key=len)}.")
 
 
 def _is_data(row: Sequence[str], header: Sequence[str]) -> bool:

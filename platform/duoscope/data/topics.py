@@ -8,7 +8,8 @@ from pathlib import Path
 from duoscope.data import files
 from duoscope.data.folders import Listing
 from duoscope.data.manifests import locate
-from duoscope.data.tables import JSON_SUFFIXES, NoHeader, read_table, read_text
+from duoscope.data.markup import plain
+from duoscope.data.tables import JSON_SUFFIXES, MAX_ROWS_ABOVE_HEADER, known_headers, read_table, read_text
 from duoscope.errors import DuoscopeError
 from duoscope.progress import notice
 from duoscope.workspace import atomically
@@ -29,6 +30,7 @@ _JUDGED = {
     "item": ("id", "item_id", "docno", "doc", "doc_id", "document", "corpus_id", "image", "image_id", "figure_id"),
     "grade": ("relevance", "relevant", "rel", "label", "score", "judgment"),
 }
+_JUDGED_HEADERS = known_headers(_JUDGED, {})
 
 
 @dataclass(frozen=True)
@@ -73,35 +75,37 @@ def read_judgments(path: str | Path) -> Judgments:
     """TREC qrels, with `topic iteration item grade` on each line, or a table of `topic`, `item` and `grade`."""
     path = files.absolute(path)
     judgments: Judgments = {}
-    for number, topic, item, grade in _judged_rows(path) or _judged_lines(path):
+    for number, topic, item, grade in _judged_rows(path):
         if not topic or not item or not (whole := re.fullmatch(r"([-+]?\d{1,9})(\.0+)?", grade or "")):
-            raise DuoscopeError(f"{path}, line {number}: expected `topic 0 item grade`, with a whole grade.")
+            raise DuoscopeError(
+                f"{path}, line {number}: expected `topic 0 item grade`, or a table with the columns topic, item and "
+                "grade. A grade is a whole number."
+            )
         if judgments.setdefault(trec_name(topic), {}).setdefault(trec_name(item), int(whole[1])) != int(whole[1]):
             raise DuoscopeError(f"{path}, line {number}: {item} already has another grade for topic {topic}.")
     return judgments
 
 
-def _judged_rows(path: str) -> list[tuple[int, str | None, str | None, str | None]]:
-    """Empty for TREC's own format, which has no header."""
-    text = files.suffix(path) not in {".xlsx", ".parquet", *JSON_SUFFIXES}
-    if text and re.match(r"\s*(#.*\s+)*\S+[ \t]+(\d+|Q0)[ \t]+\S.*[ \t]+-?\d+[ \t]*(\r|\n|$)", read_text(path)):
-        return []
-    try:
-        table = read_table(path, _JUDGED)
-    except NoHeader:
-        if text:
-            return []
-        raise
-    if lacking := [name for name in _JUDGED if name not in table.columns]:
-        raise DuoscopeError(f"{path} has no `{lacking[0]}` column. It needs `topic`, `item` and `grade`.")
-    return list(zip(table.rows, *map(table.column, _JUDGED), strict=True))
+def _judged_rows(path: str) -> Iterator[tuple[int, str | None, str | None, str | None]]:
+    if files.suffix(path) not in {".xlsx", ".parquet", *JSON_SUFFIXES}:
+        lines = read_text(path).splitlines()
+        if not any(_is_header(re.split(r"[,;\t|]", line)) for line in lines[:MAX_ROWS_ABOVE_HEADER]):
+            yield from _trec_rows(lines)
+            return
+    table = read_table(path, _JUDGED)
+    yield from zip(table.rows, *map(table.column, _JUDGED), strict=True)
 
 
-def _judged_lines(path: str) -> Iterator[tuple[int, str | None, str | None, str | None]]:
-    for number, line in enumerate(read_text(path).splitlines(), 1):
-        if line.strip(" \t,;") and not line.lstrip().startswith("#"):
-            fields = re.fullmatch(r"(\S+)\s+\S+\s+(.+?)\s+(\S+)", line.strip())
-            fields = fields or re.fullmatch(r"([^,;]+)[,;][^,;]+[,;]([^,;]+)[,;]([^,;]+)", line.strip())
+def _is_header(cells: list[str]) -> bool:
+    names = set(map(plain, cells))
+    return all(names & known for known in _JUDGED_HEADERS) and not cells[0].lstrip().startswith("#")
+
+
+def _trec_rows(lines: list[str]) -> Iterator[tuple[int, str | None, str | None, str | None]]:
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if line.strip(",;") and not line.startswith("#") and (line[-1].isdigit() or not _is_header(line.split())):
+            fields = re.fullmatch(r"(\S+)\s+\S+\s+(.+?)\s+([^\s,;]+)", line)
+            fields = fields or re.fullmatch(r"([^,;]+)[,;][^,;]+[,;]([^,;]+)[,;]([^,;]+)", line)
             yield (number, fields[1], fields[2], fields[3]) if fields else (number, None, None, None)
 
 

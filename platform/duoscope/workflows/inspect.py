@@ -7,7 +7,7 @@ from typing import Any
 from duoscope.data.audit import Shortcut, duplicate_problems, find_duplicates, find_shortcuts
 from duoscope.data.collection import SPLITS, Collection, Problem
 from duoscope.data.images import split_frame
-from duoscope.data.looks import Look
+from duoscope.data.looks import Look, is_blank
 from duoscope.data.reading import read_collection, row_problems
 from duoscope.data.splits import find_leaks, units
 from duoscope.data.survey import survey
@@ -21,7 +21,7 @@ def inspect(data: DataSettings) -> dict[str, Any]:
     listed = read_collection(data)
     found = survey(listed, data.site, closely=True)
     collection, looks = found.collection, found.looks
-    duplicates, blank = find_duplicates(collection, looks)
+    duplicates = find_duplicates(collection, looks)
     names = units(collection)
     shortcuts = find_shortcuts(collection, looks, names)
     problems = [
@@ -29,7 +29,11 @@ def inspect(data: DataSettings) -> dict[str, Any]:
         *found.problems,
         *find_leaks(collection, names),
         *duplicate_problems(collection, duplicates),
-        *(collection.problem("note", row, "the image is blank") for row in blank),
+        *(
+            collection.problem("note", row, "the image is blank")
+            for row, look in enumerate(looks)
+            if look and is_blank(look)
+        ),
         *(_shortcut_problem(shortcut) for shortcut in shortcuts if shortcut.strong),
     ]
     splits = {split: collection.where(collection.in_split(split)) for split in SPLITS}
