@@ -109,6 +109,8 @@ def test_folders_of_other_shapes(tmp_path):
     assert rows(read(tmp_path / "turned"), "label", "split") == [("CT", "train"), ("MR", "test")]
     boxes = {"CT/a.png": A, "CT/a.xml": "<annotation><filename>a.png</filename></annotation>", "MR/b.png": B}
     assert read(write(tmp_path / "boxes", boxes | {"metadata.csv": "age\n3\n"}))["label"] == ["CT", "MR"]
+    stray = {"CT/a.png": A, "MR/b.png": B, "scanner.xml": "<unclosed>", "metadata.csv": "file_name\na.png\n"}
+    assert read(write(tmp_path / "stray", stray))["id"] == ["CT/a.png", "MR/b.png"]
     with pytest.raises(DuoscopeError, match=r"several collections.*OCT, chest"):
         read(write(tmp_path / "two", {"OCT/train/CNV/a.png": A, "chest/train/NORMAL/b.png": B}))
     with pytest.raises(DuoscopeError, match="Unpack it"):
@@ -156,6 +158,7 @@ def test_bad_xml_is_named(tmp_path, caption, entities, message):
         read(tmp_path)
 
 
+IMAGE = "<imageLocalName>007.jpg</imageLocalName>"
 ARTICLE = "<title>T</title><pmid>9</pmid>"
 
 
@@ -167,9 +170,7 @@ def record(item, caption, image=""):
     "contents",
     [
         {"xml/1.xml": record("007", "A <i>cyst</i>"), "xml/2.xml": record("8", "Two")},
-        {
-            "all.xml": f"<all>{record('007', 'A cyst', '<imageLocalName>007.jpg</imageLocalName>')}{record(8, 'Two')}</all>"
-        },
+        {"all.xml": f"<all>{record('007', 'A cyst', IMAGE)}{record(8, 'Two')}</all>"},
         {
             "all.xml": '<all><article pmid="9"><title>T</title><figure iri="007"><caption>A cyst</caption></figure>'
             '<figure iri="8"><caption>Two</caption></figure></article></all>'
@@ -181,6 +182,11 @@ def test_xml_records(put, contents):
     found = load(put(contents | {"images/007.jpg": A, "images/8.jpg": B}))
     assert rows(found, "id", "title", "caption", "group") == [("007", "T", "A cyst", "9"), ("8", "T", "Two", "9")]
     assert_images(found, A, B)
+
+
+def test_a_record_does_not_borrow_another_folders_image(tmp_path):
+    with pytest.raises(DuoscopeError, match="could be the image of"):
+        read(write(tmp_path, {"a/1.xml": record(1, "a"), "a/1.png": A, "b/r.xml": record(1, "b")}))
 
 
 def test_xml_elements_can_be_named(tmp_path):

@@ -6,15 +6,12 @@ from pyarrow import parquet
 
 import duoscope
 from duoscope import DuoscopeError
-from duoscope.data.reading import load_collection, read_collection
+from duoscope.data.reading import load_collection
 from duoscope.schema.job import DataSettings
+from tests.data.samples import read
 from tests.support import read_rows, write_rows
 
 CLEAN = 'id,image,caption,label,group\n007,a/1.png,"Axial, left",NA,01\n008,a/2.png,Größe,CT,02\n'
-
-
-def read(path, **settings):
-    return read_collection(DataSettings(path=path, **settings))
 
 
 def manifest(tmp_path, text, encoding="utf-8"):
@@ -59,8 +56,8 @@ def test_columns_can_be_named(tmp_path):
 
 
 def test_labels_that_differ_by_case_or_spaces_are_one_class(tmp_path):
-    path = manifest(tmp_path, "caption,label\na,X ray\nb,x  RAY\nc,X ray\n")
-    assert read(path).label_counts == {"X ray": 3}
+    path = manifest(tmp_path, "caption,label\na,X ray\nb,x  RAY\nc,X ray\nd,\uff38 ray\u200b\n")
+    assert read(path).label_counts == {"X ray": 4}
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,6 @@ from tests.support import write_rows
 
 def scene(seed, size=(96, 96)):
     return Image.fromarray(grey(seed, (14, 14))).resize(size, Image.Resampling.BICUBIC)
-
-
-def messages(found):
-    return [problem["message"] for problem in found["problems"]]
 
 
 @pytest.fixture
@@ -69,7 +66,14 @@ def test_a_size_or_a_column_that_gives_the_class_away_is_a_shortcut(tmp_path):
         "image size": 1,
         "column site": 1,
     }
-    assert "96 x 96: 40 of 40 are A" in messages(found)[0]
+    assert "96 x 96: 40 of 40 are A" in found["problems"][0]["message"]
+
+
+def test_names_that_may_be_one_are_pointed_out(tmp_path):
+    pairs = [("X-ray", "p7"), ("X ray.", "P7"), ("HER2+", "1-12"), ("HER2-", "11-2")]
+    rows = [{"caption": label, "label": label, "group": group} for label, group in pairs]
+    notes = " ".join(duoscope.inspect(write_rows(tmp_path / "items.csv", rows))["notes"])
+    assert re.findall("'(.*?)'", notes) == ["X-ray", "X ray.", "p7", "P7"]
 
 
 def test_users_text_stays_text_in_the_report(tmp_path):

@@ -1,6 +1,7 @@
 """Collections described in XML: PubMed Central's JATS articles, and one record an image, as in ImageCLEFmed."""
 
 import posixpath
+import re
 from collections.abc import Mapping, Sequence
 
 from duoscope.data import files, markup
@@ -13,6 +14,7 @@ from duoscope.data.tables import grid_of, known_headers, make_table
 from duoscope.errors import DuoscopeError
 
 _HREF = "{http://www.w3.org/1999/xlink}href"
+_TELLING = re.compile(rb"<(\w+:)?(article|caption|legend)", re.IGNORECASE)
 #: The caption comes first, since it shows which element is the record.
 _ELEMENTS = {"caption": HEADERS["caption"], **HEADERS} | {
     "id": (*HEADERS["id"], "image_id", "iri", "docno"),
@@ -30,14 +32,11 @@ def read_xml(listing: Listing, names: Sequence[str], chosen: Mapping[str, str]) 
     records = markup.Records(known_headers(_ELEMENTS, chosen), chosen.get("record"))
     captions = known_headers(_ELEMENTS, chosen)[0] - {"description", "text"}  # too common in other XML to tell by
     for name in names[:20]:
-        try:
-            root = markup.parse(listing.location(name))
-        except files.Unreadable as error:
-            if name == names[0] and len(names) > 1:
-                continue  # it is named below if the others show that the XML matters
-            raise DuoscopeError(
-                f"{listing.location(name)}: {error}. Mend it, or read the images alone with --set data.layout=folders."
-            ) from None
+        with files.naming(location := listing.location(name)):
+            # Scanners and annotation tools leave XML beside images too, and it need not even be well formed.
+            if listing.images and not chosen and not _TELLING.search(files.read_start(location, 2**16)):
+                continue
+            root = markup.parse(location)
         if _articles(root):
             return _read_articles(listing, names), True
         tags = {markup.plain(markup.tag_of(element)) for element in root.iter()}
@@ -107,12 +106,14 @@ def _read_records(
         f"The XML in {listing.root}", grid_of([row for rows in found for row in rows]), _ELEMENTS, chosen
     )
     single = {name for name, rows in zip(names, found, strict=True) if len(rows) == 1}
-    ids, images = [], []
+    ids, images, claims = [], [], dict[str, str]()
     for owner, line, item, image in zip(owners, table.rows, table.column("id"), table.column("image"), strict=True):
         own_name = posixpath.splitext(posixpath.basename(owner))[0] if owner in single else None
         # A record that names no image has the one that is named like its id, or like its file.
         folder, wanted = posixpath.dirname(owner), [image] if image else [item, own_name]
         name = next(filter(None, (each and listing.find(each, folder, anywhere=True) for each in wanted)), None)
+        if name and posixpath.dirname(claims.setdefault(name, owner)) != folder:
+            raise DuoscopeError(f"{listing.location(name)} could be the image of {claims[name]} or of {owner}.")
         if name is None and (listing.images or image):
             name = posixpath.join(folder, posixpath.basename(next(filter(None, wanted), f"line-{line}")))
         images.append(name and listing.location(name))

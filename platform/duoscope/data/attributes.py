@@ -40,6 +40,8 @@ def read_attributes(path: str | Path | None, training: Collection, classes: list
     if key is None or not others or not table.rows:
         raise DuoscopeError(f"{where} needs an `attribute`, `label` or `id` column, and columns of values beside it.")
     keys = [cell or "" for cell in table.columns[key]]
+    if key == "attribute" and "" in keys:
+        raise DuoscopeError(f"{where}, row {table.rows[keys.index('')]}: the attribute has no name.")
     owners, names = (others, keys) if key == "attribute" else (keys, others)
     if total := next((name for name in names if name.casefold() in ("total", "sum")), None):
         raise DuoscopeError(f"{where}: '{total}' is a spreadsheet's total, not an attribute. Remove or rename it.")

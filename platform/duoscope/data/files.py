@@ -92,7 +92,7 @@ def _explained(location: str) -> Iterator[None]:
                 f"{location} cannot be reached: {error}. Check AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID "
                 "and AWS_SECRET_ACCESS_KEY."
             ) from None
-        raise Unreadable(f"the file cannot be read ({error.strerror})") from None
+        raise Unreadable(f"the file cannot be read ({error.strerror or error})") from None
 
 
 def _status(location: str) -> tuple[str | None, Hashable]:

@@ -27,7 +27,7 @@ def listed(images: ImageSource | Iterable[ImageSource] | None) -> list[ImageSour
 
 def frames_of(image: ImageSource, name: str, limits: Limits = LIMITS) -> list[ImageSource]:
     """The frames of a volume, or else the image itself. `name` is for the message if it is bad or over the limits."""
-    with files.naming(files.absolute(image) if isinstance(image, str | Path) else name):
+    with files.naming(image if isinstance(image, str | Path) else name):
         if isinstance(image, Image.Image):
             limits.check(image.width * image.height)
         if isinstance(image, Image.Image | Frame) or len(frames := open_frames(image, limits)) == 1:

@@ -44,17 +44,27 @@ def read_layout(data: DataSettings) -> Collection:
     raise DuoscopeError(f"{path} is not a collection. Give a folder, a zip, or a manifest such as a CSV file.")
 
 
+def _read_described(listing: Listing, chosen: Mapping[str, str]) -> Collection | None:
+    """The collection that captions, metadata or articles in the folder describe, if there are any."""
+    if names := [name for name in listing.ending_in(".txt", ".csv") if roco.is_captions(listing.location(name))]:
+        listing = roco.with_zipped_images(listing)
+        return _over_folders(roco.read_roco(listing, names), listing, "ROCO's captions")
+    if names := [name for name in listing.ending_in(".csv", ".jsonl", ".parquet") if _is_metadata(listing, name)]:
+        return _over_folders(_read_metadata(listing, names, chosen), listing, posixpath.basename(names[0]))
+    if (names := listing.ending_in(*_XML)) and (found := read_xml(listing, names, chosen)):
+        return found[0] if found[1] else _over_folders(found[0], listing, "the XML records")
+    if not listing.images and (names := listing.ending_in(".parquet")):
+        return read_shards(listing.root, names, chosen)
+    return None
+
+
 def _read_tree(listing: Listing, chosen: Mapping[str, str], described: bool) -> Collection:
-    if described:
-        if names := [name for name in listing.ending_in(".txt", ".csv") if roco.is_captions(listing.location(name))]:
-            listing = roco.with_zipped_images(listing)
-            return _over_folders(roco.read_roco(listing, names), listing, "ROCO's captions")
-        if names := [name for name in listing.ending_in(".csv", ".jsonl", ".parquet") if _is_metadata(listing, name)]:
-            return _over_folders(_read_metadata(listing, names, chosen), listing, posixpath.basename(names[0]))
-        if (names := listing.ending_in(*_XML)) and (found := read_xml(listing, names, chosen)):
-            return found[0] if found[1] else _over_folders(found[0], listing, "the XML records")
-        if not listing.images and (names := listing.ending_in(".parquet")):
-            return read_shards(listing.root, names, chosen)
+    try:
+        if described and (found := _read_described(listing, chosen)) is not None:
+            return found
+    except DuoscopeError as error:
+        advice = " To read the images alone, pass --set data.layout=folders." if listing.images else ""
+        raise DuoscopeError(f"{error}{advice}") from None
     notes = _passed_over(listing)
     if not listing.images:
         raise DuoscopeError(" ".join([f"{listing.root} holds no images ({', '.join(sorted(SUFFIXES))}).", *notes]))
@@ -87,9 +97,11 @@ def _read_metadata(listing: Listing, names: list[str], chosen: Mapping[str, str]
 def _over_folders(described: Collection, listing: Listing, source: str) -> Collection:
     """Take from the folders whatever a description leaves out: labels, groups, splits, and whole images."""
     folders = read_folder(listing)
-    labels = folders.label_counts
+    labels, listed = folders.label_counts, set(described["image"])
+    if len(folders) and listed.isdisjoint(folders["image"]):
+        return replace(folders, notes=(f"Only the folders were read: none of their images is named in {source}.",))
     # `images/` is no class, nor is `train_images/`; and labels that are given are not mixed with folders' names.
-    if described.has("label").any() or len(labels) < 2 or any(split_in(label) for label in labels):
+    if described.has("label").any() or len(labels) < 2 or all(map(split_in, labels)):
         folders = folders.with_column("label", [None] * len(folders))
     rows = {image: row for row, image in enumerate(folders["image"])}
     positions = [rows.get(image) for image in described["image"]]
@@ -99,7 +111,6 @@ def _over_folders(described: Collection, listing: Listing, source: str) -> Colle
         described = described.with_column(
             column, [cell or (None if row is None else defaults[row]) for cell, row in cells]
         )
-    listed = set(described["image"])
     others = folders.where(np.array([image not in listed for image in folders["image"]], bool))
     if not len(others):
         return described

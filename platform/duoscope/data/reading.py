@@ -43,13 +43,20 @@ def read_collection(data: DataSettings) -> Collection:
         collection = collection.with_column(
             "group", [group and f"{data.site}/{group}" for group in collection["group"]]
         )
-    labels = [label and " ".join(unicodedata.normalize("NFC", label).split()) for label in collection["label"]]
-    spelling: dict[str, str] = {}
-    for label, _ in Counter(filter(None, labels)).most_common():
-        spelling.setdefault(label.casefold(), label)
-    collection = collection.with_column("label", [label and spelling[label.casefold()] for label in labels])
+    labels = [label and " ".join(label.split()) for label in collection["label"]]
+    spellings: dict[str, str] = {}
+    commonest = {
+        label: spellings.setdefault(_as_seen(label), label) for label, _ in Counter(filter(None, labels)).most_common()
+    }
+    collection = collection.with_column("label", [commonest.get(label) for label in labels])
     splits = [split and SPLIT_NAMES.get(split.casefold(), split) for split in collection["split"]]
     return collection.with_column("split", splits)
+
+
+def _as_seen(label: str) -> str:
+    """Without what a reader does not see: case, invisible characters, and the ways to encode one letter."""
+    letters = unicodedata.normalize("NFKC", label).casefold()
+    return "".join(letter for letter in letters if unicodedata.category(letter) not in ("Cc", "Cf"))
 
 
 def row_problems(collection: Collection) -> list[Problem]:

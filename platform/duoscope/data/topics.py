@@ -65,7 +65,7 @@ def read_topics(path: str | Path, chosen: Mapping[str, str] | None = None) -> li
             if xml and not files.kind(paths[-1]):  # ImageCLEF ships the examples in a folder beside the file
                 listing = listing or Listing(path.rpartition("/")[0])
                 paths[-1] = listing.location(name) if (name := listing.find(image, "")) else paths[-1]
-        topics[topic] = Topic(topic, text or "", paths)
+        topics[topic] = Topic(topic, " ".join((text or "").split()), paths)
     if not topics:
         raise DuoscopeError(f"{path} has no topics.")
     return list(topics.values())
@@ -83,6 +83,8 @@ def read_judgments(path: str | Path) -> Judgments:
             )
         if judgments.setdefault(trec_name(topic), {}).setdefault(trec_name(item), int(whole[1])) != int(whole[1]):
             raise DuoscopeError(f"{path}, line {number}: {item} already has another grade for topic {topic}.")
+    if not judgments:
+        raise DuoscopeError(f"{path} has no judgments.")
     return judgments
 
 
