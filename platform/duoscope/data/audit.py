@@ -12,8 +12,8 @@ from duoscope.data.collection import COLUMNS, DIGEST, SPLITS, Collection, Proble
 from duoscope.data.looks import Look, near_pairs
 
 #: A trait is a shortcut if it gets this share of the way from chance to always right.
-_SHORTCUT = 0.25
-_FEWEST_ROWS = 40
+_SHORTCUT = 0.1
+_FEWEST_ROWS, _FEW_SIZES = 40, 10
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,8 @@ def find_shortcuts(collection: Collection, looks: Sequence[Look | None], units: 
     ):
         described = {size: describe(*size) for size in distinct}
         traits[name] = [size and described[size] for size in sizes]
+        if len(distinct) <= _FEW_SIZES:  # the coarser traits would only say the same again
+            break
     for name in labelled.table.column_names:
         if name not in COLUMNS and not name.startswith("_"):
             traits[f"column {name}"] = labelled[name]
