@@ -68,7 +68,7 @@ def inspect_all(data: DataSettings) -> tuple[float, dict]:
 def measure(side, data: DataSettings) -> tuple[float, float, dict]:
     """Seconds, peak MiB, and what the side found."""
     peak = 0
-    with ProcessPoolExecutor(1, FORK) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         future = pool.submit(side, data)
         while not future.done():
             try:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 from html.entities import html5
 from typing import TypeAlias
 
@@ -22,6 +23,7 @@ _INLINE = re.compile(
 _NOT_TEXT = frozenset({"object-id", "annotation", "annotation-xml"})
 
 
+@lru_cache(4096)
 def plain(name: str) -> str:
     """A column's or element's name, whatever its case and punctuation."""
     return re.sub(r"[\W_]+", "", name).casefold()
