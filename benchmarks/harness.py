@@ -47,4 +47,4 @@ def report(results: dict[str, Any], as_json: bool) -> None:
         print(json.dumps(results))
     else:
         for name, value in results.items():
-            print(f"{name:<28}{value:.4g}" if isinstance(value, float) else f"{name:<28}{value}")
+            print(f"{name:<36} {value:.4g}" if isinstance(value, float) else f"{name:<36} {value}")

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from duoscope.errors import DuoscopeError
 
 if TYPE_CHECKING:
-    from duoscope.api import build, evaluate, index, inspect, load, run, train, tune
+    from duoscope.api import build, embed, evaluate, index, inspect, load, run, train, tune
 
-__all__ = ["DuoscopeError", "build", "evaluate", "index", "inspect", "load", "run", "train", "tune"]
+__all__ = ["DuoscopeError", "build", "embed", "evaluate", "index", "inspect", "load", "run", "train", "tune"]
 
 
 def __getattr__(name: str) -> Any:

@@ -6,7 +6,7 @@ Any job setting is a keyword argument: `build("figures.csv", name="figures", svm
 from pathlib import Path
 from typing import Any
 
-from duoscope.schema.job import DataSettings, Job
+from duoscope.schema.job import DataSettings
 from duoscope.schema.settings import assign
 
 Result = dict[str, Any]
@@ -41,12 +41,17 @@ def inspect(data: str | Path, **settings: Any) -> Result:
     return inspect(DataSettings.parse(assign({"path": data}, settings)))
 
 
-def index(model: str | Path, data: str | Path, name: str, **settings: Any) -> Result:
-    """Register `model`'s classifiers over the collection `data` as a version of `name`."""
-    job = Job.parse({"name": name, **_with_data(data, settings)})
-    from duoscope.workflows.index import index
+def index(model: str | Path, data: str | Path | None = None, name: str | None = None, **settings: Any) -> Result:
+    """A new version with `model`'s classifiers: over `data`, or with `append=True` or `remove=ids`, over its own."""
+    model = model.absolute() if isinstance(model, Path) else model
+    return run(None, kind="index", model=str(model), name=name, **_with_data(data, settings) if data else settings)
 
-    return index(model, job)
+
+def embed(model: str | Path, data: str | Path, out: str | Path, **settings: Any) -> Result:
+    """Write the vectors of `data`'s items to the Parquet file `out`. `settings` are those of a job's `data`."""
+    from duoscope.workflows.embed import embed
+
+    return embed(model, DataSettings.parse(assign({"path": data}, settings)), Path(out))
 
 
 def evaluate(model: str | Path, data: str | Path | None = None, **settings: Any) -> Result:

@@ -1,5 +1,6 @@
 """The folder that holds the MLflow store, artifacts, caches and logs."""
 
+import fcntl
 import os
 import shutil
 import uuid
@@ -10,12 +11,15 @@ from pathlib import Path
 from duoscope.errors import DuoscopeError
 
 
+def home() -> Path:
+    return Path(os.environ.get("DUOSCOPE_HOME") or "~/.duoscope").expanduser().absolute()
+
+
 def workspace(*parts: str) -> Path:
     """A folder under `DUOSCOPE_HOME`, made on first use. Only its owner can read a new workspace."""
-    home = Path(os.environ.get("DUOSCOPE_HOME") or "~/.duoscope").expanduser().absolute()
-    folder = home.joinpath(*parts)
+    folder = home().joinpath(*parts)
     try:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        home().mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise DuoscopeError(
@@ -35,3 +39,41 @@ def atomically(path: Path) -> Iterator[Path]:
         if scratch.is_dir():
             shutil.rmtree(scratch)
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """`atomically`, for a place that the user chose."""
+    try:
+        if not path.absolute().parent.is_dir():
+            path.absolute().parent.mkdir(parents=True)
+        with atomically(path.absolute()) as scratch:
+            yield scratch
+    except OSError as error:
+        raise DuoscopeError(f"{path} cannot be written: {error.strerror or error}.") from None
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """For files that never change."""
+    try:
+        os.link(source, target)
+    except OSError:  # another file system, or one without hard links
+        shutil.copyfile(source, target)
+
+
+@contextmanager
+def in_use() -> Iterator[None]:
+    """Held by every job, so that nothing is erased from under it."""
+    with (workspace("locks") / "jobs").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        yield
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    with (workspace("locks") / "jobs").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise DuoscopeError(f"A job is running in {home()}. Try again once it has ended.") from None
+        yield

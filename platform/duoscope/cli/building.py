@@ -81,16 +81,19 @@ def tune(
     data: Data,
     name: Name,
     space: Annotated[
-        str, Option(help="A YAML file, or dual-stream-loss, inception-attributes, regularisation or svm.")
+        str, Option(help="A YAML file, or dual-stream-loss, inception-attributes, regularisation, svm or fusion.")
     ],
     trials: Annotated[int | None, Option(help="How many trials; by default 24, or all of a grid.")] = None,
     minutes: Annotated[float | None, Option(help="Start no trial after this long.")] = None,
+    topics: Topics = None,
+    qrels: Qrels = None,
     skip_bad: SkipBad = False,
     set_: Set = None,
     json: Json = False,
 ) -> None:
     """Search a space of settings and register the best. Run it again to resume a campaign that was stopped."""
     changes = settings(set_, name=name, space=space, trials=trials, minutes=minutes, skip_bad=skip_bad)
+    changes |= settings(None, topics=topics, qrels=qrels)
     printing.show(duoscope.tune(data, **changes), json, printing.results)
 
 
@@ -108,10 +111,33 @@ def run(
 
 @app.command()
 def index(
-    model: Model, data: Data, name: Name, skip_bad: SkipBad = False, set_: Set = None, json: Json = False
+    model: Model,
+    data: Annotated[str | None, Argument(help="The collection to index, or to append.")] = None,
+    name: Annotated[str | None, Option(help="The new version's name. A changed index keeps its own.")] = None,
+    append: Annotated[bool, Option("--append", help="Add DATA's items to the model's.")] = False,
+    replace: Annotated[bool, Option("--replace", help="Let them replace other items with the same ids.")] = False,
+    remove: Annotated[list[str] | None, Option(metavar="ID", help="Leave an item out. May be repeated.")] = None,
+    skip_bad: SkipBad = False,
+    set_: Set = None,
+    json: Json = False,
 ) -> None:
-    """Put a pipeline's classifiers over another collection, as a new version."""
-    printing.show(duoscope.index(model, data, **settings(set_, name=name, skip_bad=skip_bad)), json, printing.results)
+    """Put a pipeline's classifiers over another or a changed collection, as a new version."""
+    changes = settings(set_, name=name, append=append, replace=replace, remove=remove, skip_bad=skip_bad)
+    printing.show(duoscope.index(model, data, **changes), json, printing.results)
+
+
+@app.command()
+def embed(
+    model: Model,
+    data: Data,
+    out: Annotated[Path, Option(help="The Parquet file to write.")],
+    skip_bad: SkipBad = False,
+    set_: Set = None,
+    json: Json = False,
+) -> None:
+    """Write each item's vectors to a Parquet file."""
+    changes = {key.removeprefix("data."): value for key, value in settings(set_, skip_bad=skip_bad).items()}
+    printing.show(duoscope.embed(model, data, out, **changes), json, printing.results)
 
 
 @app.command()

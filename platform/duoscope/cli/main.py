@@ -1,5 +1,6 @@
 """The `duoscope` command. Modules are imported inside each command, so that `--help` is quick."""
 
+import io
 import signal
 import sys
 
@@ -26,6 +27,8 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that cannot show a caption
     try:
         app(prog_name="duoscope")
     except DuoscopeError as error:

@@ -13,7 +13,9 @@ Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Ove
 SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out rows with a missing, corrupt or oversized image.")]
 Topics = Annotated[Path | None, Option(help="A table of topics: id, text, images.")]
 Qrels = Annotated[Path | None, Option(help="The topics' judgments, in TREC's format.")]
-Fusion = Annotated[str | None, Option(help="How features are weighed: mlr (the paper's) or equal.")]
+Fusion = Annotated[
+    str | None, Option(help="How features are weighed: blend (the default), mlr (the paper's) or equal.")
+]
 Threshold = Annotated[float | None, Option(help="Above 1, fewer images are unfamiliar; below 1, more.")]
 
 

@@ -43,7 +43,23 @@ def _spread(values: dict[str, Any]) -> str:
 
 
 def results(result: dict[str, Any]) -> None:
-    lines = [(key.capitalize(), result[key]) for key in ("model", "items", "topics", "run", "folder") if key in result]
+    plain = (
+        "model",
+        "previous",
+        "deleted",
+        "items",
+        "added",
+        "removed",
+        "unfamiliar",
+        "errors",
+        "topics",
+        "run",
+        "folder",
+        "file",
+        "note",
+    )
+    lines = [(key.capitalize(), result[key]) for key in plain if result.get(key)]
+    lines += [("" if place else "Carries", data) for place, data in enumerate(result.get("carries", ()))]
     if scores := result.get("classification"):
         lines += [
             ("Accuracy", f"{_estimate(scores, 'accuracy')} on {scores['rows']:,} held-out rows"),
@@ -53,6 +69,11 @@ def results(result: dict[str, Any]) -> None:
     if scores := result.get("retrieval"):
         kind = "topics" if scores["judgments"] == "given" else "rule-made same-class topics"
         lines.append(("MAP", f"{_estimate(scores, 'map')} on {scores['topics']} {kind}, fusion {scores['fusion']}"))
+        for name in [name for name in ("blend", "mlr", "equal", "text") if name in scores["comparisons"]]:
+            other = scores["comparisons"][name] | scores["systems"][name]
+            lines.append(
+                ("", "{} {map:.3f}: {wins} wins and {losses} losses, p = {p:.2g}".format(f"against {name}", **other))
+            )
     if variants := result.get("variants"):
         spreads = [[name, *map(_spread, scores.values())] for name, scores in variants.items()]
         table(["variant", *next(iter(variants.values()))], spreads)
@@ -64,7 +85,7 @@ def results(result: dict[str, Any]) -> None:
     if "report" in result:
         lines.append(("Report", result["report"]))
     for name, value in lines:
-        say(f"{name:<10}{value}")
+        say(f"{name:<11}{value}")
     if (champion := result.get("champion")) and champion != result["model"]:
         say(f"The plain name still means {champion}. To change that: duoscope models promote {result['model']}")
 
@@ -81,10 +102,12 @@ def classifications(answers: list[dict[str, Any]]) -> None:
     )
 
 
-def hits(result: dict[str, Any]) -> None:
+def hits(result: dict[str, Any], first: int = 1) -> None:
     if query := result["query"]:
         verdict = "unfamiliar" if query["unfamiliar"] else f"like {query['label']}"
         say(f"The query looks {verdict} ({_likeliest(query)}).")
+    if favoured := [name for name, weight in (result["classes"] or {}).items() if weight >= 0.25]:
+        say(f"Favouring {' and '.join(favoured)}.")
     if not result["hits"]:
         say("Nothing matches.")
         return
@@ -93,12 +116,14 @@ def hits(result: dict[str, Any]) -> None:
             rank,
             hit["id"],
             f"{hit['score']:.3f}",
+            *(f"{share:.3f}" for share in hit["contributions"].values() if len(result["weights"]) > 1),
             hit["label"] or (hit["predicted"] and f"{hit['predicted']}?"),
             hit["caption"] or hit["title"],
         ]
-        for rank, hit in enumerate(result["hits"], 1)
+        for rank, hit in enumerate(result["hits"], first)
     ]
-    table(["#", "id", "score", "class", "caption"], rows)
+    shares = [f"by {name.split('/')[0]}" for name in result["weights"] if len(result["weights"]) > 1]
+    table(["#", "id", "score", *shares, "class", "caption"], rows)
 
 
 def versions(rows: list[dict[str, Any]]) -> None:
@@ -113,6 +138,28 @@ def versions(rows: list[dict[str, Any]]) -> None:
         for row in rows
     ]
     table(["model", "kind", "accuracy", "created", "aliases"], cells)
+
+
+def erasure(result: dict[str, Any]) -> None:
+    items = result["items"]
+    some = ", ".join(items[:20]) + f" and {len(items) - 20:,} more" * (len(items) > 20)
+    say(f"{'Erased' if result['erased'] else 'Not erased yet'}: {some}")
+    if result["versions"]:
+        table(["version", "items"], result["versions"].items())
+    if result["erased"]:
+        say(
+            "Also {cache_entries:,} cached vectors and thumbnails, and what {reports:,} reports showed.".format(
+                **result
+            )
+        )
+    if result["fitted"]:
+        say(f"Fitted on them: {', '.join(result['fitted'])}. What was learned stays until you delete those versions.")
+    say("Exports, backups and your own files are not touched.")
+
+
+def freed(result: dict[str, Any]) -> None:
+    table(["kind", "MB"], [[kind, f"{size / 1e6:,.1f}"] for kind, size in result["freed"].items()])
+    say(f"{'Would free' if result['dry_run'] else 'Freed'} {result['bytes'] / 1e6:,.1f} MB.")
 
 
 def demo(result: dict[str, Any]) -> None:

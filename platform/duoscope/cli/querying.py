@@ -1,5 +1,6 @@
 """The commands that ask a model."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from duoscope.cli import printing
-from duoscope.cli.options import Fusion, Json, Model, Threshold, Topics
+from duoscope.cli.options import Fusion, Json, Model, Set, Threshold, Topics, settings
 from duoscope.errors import DuoscopeError
 
 app = typer.Typer()
@@ -18,13 +19,21 @@ def classify(
     model: Model,
     inputs: Annotated[list[str] | None, Argument(help="Images, folders or manifests.")] = None,
     text: Annotated[str | None, Option(help="The image's caption, or a text to classify by itself.")] = None,
+    out: Annotated[Path | None, Option(help="Stream to this .csv or .parquet file, on RAY_ADDRESS if set.")] = None,
     threshold: Threshold = None,
     json: Json = False,
 ) -> None:
     """Label images, folders or a collection."""
     from duoscope.workflows.models import load
 
-    printing.show(load(model, threshold).classify(inputs or [], text=text), json, printing.classifications)
+    if out is None:
+        printing.show(load(model, threshold).classify(inputs or [], text=text), json, printing.classifications)
+    elif text:
+        raise DuoscopeError("With --out, captions come from a manifest. Leave out --text.")
+    else:
+        from duoscope.workflows.scoring import classify_to_file
+
+        printing.show(classify_to_file(load(model, threshold), inputs or [], out), json, printing.results)
 
 
 @app.command()
@@ -33,35 +42,53 @@ def search(
     text: Annotated[str | None, Option(help="Words to look for.")] = None,
     image: Annotated[list[Path] | None, Option(help="An example image. May be repeated.")] = None,
     k: Annotated[int | None, Option("-k", min=1, help="How many hits: 10, or 1,000 for each topic.")] = None,
+    offset: Annotated[int | None, Option(min=0, help="How many hits to skip.")] = None,
+    where: Annotated[list[str] | None, Option(help="A condition, such as class=CT or 'year>=2015'.")] = None,
+    item: Annotated[str | None, Option(metavar="ID", help="An indexed item as the example.")] = None,
+    like: Annotated[list[str] | None, Option(metavar="ID", help="An item to move towards.")] = None,
+    dislike: Annotated[list[str] | None, Option(metavar="ID", help="An item to move away from.")] = None,
+    collapse: Annotated[
+        list[str] | None, Option(help="One hit of each `group`, or of each set of `duplicates`.")
+    ] = None,
     fusion: Fusion = None,
     topics: Topics = None,
     out: Annotated[Path | None, Option(help="Where to write the topics' TREC run.")] = None,
+    set_: Annotated[list[str] | None, Option("--set", help="For topics: topic_columns.text=ELEMENT.")] = None,
     threshold: Threshold = None,
     json: Json = False,
 ) -> None:
-    """Find the items most like a text, example images, or both."""
-    if (topics is None) != (out is None) or (topics and (text or image)):
-        raise DuoscopeError("Give --topics and --out together, or else --text, --image or both.")
-    from duoscope.schema.answers import DEFAULT_FUSION
+    """Find the items most like a text, example images, or an item."""
+    if (topics is None) != (out is None) or (topics and (text or image or item)):
+        raise DuoscopeError("Give --topics and --out together, or else --text, --image or --item.")
     from duoscope.workflows.models import load_pipeline
 
+    options = settings(None, k=k, offset=offset, where=where, item=item, liked=like, disliked=dislike, fusion=fusion)
+    options |= settings(None, collapse=collapse)
     pipeline = load_pipeline(model, threshold)
     if topics and out:
+        from duoscope.schema.evaluate import JudgedTopics
+        from duoscope.schema.settings import assign
         from duoscope.workflows.trec_run import search_topics
 
-        printing.show(search_topics(pipeline, topics, out, k or 1000, fusion or DEFAULT_FUSION), json, printing.results)
+        columns = JudgedTopics.parse(assign({}, settings(set_))).topic_columns
+        printing.show(search_topics(pipeline, topics, columns, out, **{"k": 1000} | options), json, printing.results)
     else:
-        printing.show(pipeline.search(text, image, k or 10, fusion or DEFAULT_FUSION), json, printing.hits)
+        printing.show(pipeline.search(text, image, **options), json, partial(printing.hits, first=(offset or 0) + 1))
 
 
 @app.command()
 def serve(
     model: Model,
     port: Annotated[int, Option(min=1, max=65535)] = 8000,
-    replicas: Annotated[int, Option(min=1)] = 1,
+    host: Annotated[str, Option(help="Any but loopback needs DUOSCOPE_API_KEY.")] = "127.0.0.1",
+    replicas: Annotated[int | None, Option(min=1, help="By default from 1 to one a CPU, with the load.")] = None,
+    max_replicas: Annotated[int | None, Option(min=1, help="Scale from --replicas up to this.")] = None,
     threshold: Threshold = None,
+    set_: Set = None,
 ) -> None:
-    """Serve a model over HTTP on this machine, until Ctrl-C."""
+    """Serve a model and its search page over HTTP, until Ctrl-C. A name is followed as it is promoted."""
+    from duoscope.schema.serve import ServeJob
     from duoscope.serving.launch import serve
 
-    serve(model, port, replicas, threshold)
+    given = {"model": model, "port": port, "host": host, "replicas": replicas, "max_replicas": max_replicas}
+    serve(ServeJob.parse(settings(set_, threshold=threshold, **given)))

@@ -1,16 +1,20 @@
 """The commands over the registry and the MLflow store."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from duoscope.cli import printing
 from duoscope.cli.options import Json, Model
+from duoscope.errors import DuoscopeError
+
+DryRun = Annotated[bool, Option("--dry-run", help="Only say what would go.")]
 
 app = typer.Typer()
-models = typer.Typer(help="List, promote and export registered models.", no_args_is_help=True)
+models = typer.Typer(help="List, promote, roll back, export and delete registered models.", no_args_is_help=True)
 app.add_typer(models, name="models")
 
 
@@ -23,19 +27,85 @@ def list_models(json: Json = False) -> None:
 
 
 @models.command()
-def promote(model: Annotated[str, Argument(help="NAME:3 or NAME@alias.")], json: Json = False) -> None:
-    """Make a version the one that its plain NAME stands for."""
-    from duoscope.workflows.models import promote
+def promote(
+    model: Annotated[str, Argument(help="NAME:3 or NAME@alias.")],
+    data: Annotated[str | None, Option(help="Labelled rows to compare on, instead of its own val rows.")] = None,
+    force: Annotated[bool, Option("--force", help="Even if it is significantly worse than the champion.")] = False,
+    json: Json = False,
+) -> None:
+    """Make a version the one that its plain NAME stands for. A server of that name follows."""
+    from duoscope.workflows.promotion import promote
 
-    printing.show(promote(model), json, printing.results)
+    printing.show(promote(model, _data(data), force=force), json, printing.results)
 
 
 @models.command()
-def export(model: Model, out: Annotated[Path, Argument(help="A new folder.")], json: Json = False) -> None:
-    """Copy a model to a folder that works anywhere, offline."""
-    from duoscope.workflows.models import export
+def rollback(name: Annotated[str, Argument(help="A model's plain name.")], json: Json = False) -> None:
+    """Give NAME back to the version that had it before."""
+    from duoscope.workflows.promotion import rollback
 
-    printing.show(export(model, out), json, printing.results)
+    printing.show(rollback(name), json, printing.results)
+
+
+@models.command()
+def export(
+    model: Model,
+    out: Annotated[Path, Argument(help="A new folder.")],
+    index: Annotated[bool, Option(help="Without its index, a pipeline carries no item, caption or thumbnail.")] = True,
+    json: Json = False,
+) -> None:
+    """Copy a model to a folder that works anywhere, offline, and say what of your data it carries."""
+    from duoscope.workflows.export import export
+
+    printing.show(export(model, out, index=index), json, printing.results)
+
+
+@models.command()
+def delete(model: Annotated[str, Argument(help="NAME:3.")], json: Json = False) -> None:
+    """Delete a version and its files."""
+    from duoscope.workflows.promotion import delete
+
+    printing.show(delete(model), json, printing.results)
+
+
+@app.command()
+def purge(
+    item: Annotated[list[str] | None, Option(metavar="ID", help="An item to erase. May be repeated.")] = None,
+    group: Annotated[list[str] | None, Option(metavar="PATIENT", help="Erase all of a group's items.")] = None,
+    model: Annotated[list[str] | None, Option(metavar="NAME", help="Look the ids up in this model only.")] = None,
+    data: Annotated[str | None, Option(help="A collection to look the ids up in as well.")] = None,
+    yes: Annotated[bool, Option("--yes", help="Do not ask first.")] = False,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    """Erase items or patients from every version, cache, thumbnail and report. It cannot be undone."""
+    if not (yes or dry_run or sys.stdin.isatty()):
+        raise DuoscopeError("A purge cannot be undone. See what it would erase with --dry-run, then add --yes.")
+    from duoscope.workflows.purge import purge
+
+    def approve(plan: dict[str, Any]) -> bool:
+        question = f"Erase {len(plan['items']):,} items, from {len(plan['versions']):,} versions, for good?"
+        return not dry_run and (yes or typer.confirm(question, err=True))
+
+    printing.show(purge(item or [], group or [], model or [], _data(data), approve), json, printing.erasure)
+
+
+@app.command()
+def gc(
+    checkpoints: Annotated[bool, Option("--checkpoints", help="Also drop the progress of stopped jobs.")] = False,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    """Free the cached features and the files that no version uses."""
+    from duoscope.workflows.gc import gc
+
+    printing.show(gc(checkpoints=checkpoints, dry_run=dry_run), json, printing.freed)
+
+
+def _data(path: str | None) -> Any:
+    from duoscope.schema.job import DataSettings
+
+    return DataSettings.parse({"path": path}) if path else None
 
 
 @app.command()

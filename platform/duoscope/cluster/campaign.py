@@ -1,20 +1,20 @@
 """A campaign's trials on Ray Tune, pruned by ASHA."""
 
-import pickle
+import copy
 import traceback
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
+import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 
+from duoscope.cluster.runtime import beside_the_driver
 from duoscope.cluster.tuning import Dispatcher, run_trials
 from duoscope.errors import DuoscopeError
-from duoscope.workspace import workspace
 
 _KEEP_ONE_IN = 4
 #: The percentages of a trial's epochs at which ASHA judges it.
@@ -91,8 +91,11 @@ def run_campaign(agenda: Agenda, placement: Placement, earlier: Iterable[Mapping
         for progress, score in sorted(curve.items()):
             scheduler.on_trial_result(None, stand_in, {"progress": progress, "score": score})
     trainable = tune.with_resources(_Trial, tune.PlacementGroupFactory([dict(placement.trial)]))
-    with TemporaryDirectory(dir=workspace("scratch")) as folder:
-        run_trials(trainable, _Handout(agenda, placement.concurrency, Path(folder)), placement.concurrency, scheduler)
+    handout = _Handout(agenda, placement.concurrency)
+    try:
+        run_trials(trainable, handout, placement.concurrency, scheduler)
+    finally:
+        ray.kill(handout.shelf)
 
 
 class _Asha(ASHAScheduler):
@@ -106,11 +109,27 @@ class _Asha(ASHAScheduler):
         self.on_trial_remove(tune_controller, trial)  # a final score belongs to no rung
 
 
+def _shelf() -> type:
+    class Shelf:  # local, so that its process need not import this module, and with it Tune
+        def __init__(self) -> None:
+            self.held: dict[str, list[Any]] = {}
+
+        def put(self, key: str, references: list[Any]) -> None:
+            self.held[key] = references
+
+        def get(self, key: str) -> list[Any]:
+            return self.held[key]
+
+    return Shelf
+
+
 class _Handout(Dispatcher):
-    def __init__(self, agenda: Agenda, concurrency: int, folder: Path) -> None:
+    def __init__(self, agenda: Agenda, concurrency: int) -> None:
         super().__init__()
-        self.agenda, self.concurrency, self.folder = agenda, concurrency, folder
-        self.running: dict[str, tuple[str, Path]] = {}
+        self.agenda, self.concurrency, self.name = agenda, concurrency, uuid.uuid4().hex
+        self.running: dict[str, str] = {}
+        # Trials fetch their work from here: Tune keeps every config, and with it any object that it refers to.
+        self.shelf: Any = ray.remote(_shelf()).options(name=self.name, **beside_the_driver()).remote()
 
     def suggest(self, trial_id: str) -> Any:
         if len(self.running) >= self.concurrency:
@@ -118,23 +137,21 @@ class _Handout(Dispatcher):
         if (chosen := self.agenda.next()) is None:
             return self.FINISHED
         name, work, prunable = chosen
-        # Through a file: Tune keeps every config, and with it any object that the config refers to.
-        self.running[trial_id] = name, self.folder / f"{trial_id}.pickle"
-        self.running[trial_id][1].write_bytes(pickle.dumps(work))
-        return {"work": str(self.running[trial_id][1]), "prunable": prunable}
+        self.running[trial_id] = name
+        ray.get(self.shelf.put.remote(trial_id, [ray.put(work)]))
+        return {"shelf": self.name, "work": trial_id, "prunable": prunable}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         if not result.get("error"):
             update = Update(None if result["final"] else result["progress"], result["score"])
-            self.agenda.update(self.running[trial_id][0], update)
+            self.agenda.update(self.running[trial_id], update)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         if result:
             self.on_trial_result(trial_id, result)
         lost = "Its process was lost three times; it may have run out of memory."
-        name, file = self.running.pop(trial_id)
-        file.unlink()
-        self.agenda.end(name, lost if error else result.get("error"))
+        self.shelf.put.remote(trial_id, [])
+        self.agenda.end(self.running.pop(trial_id), lost if error else result.get("error"))
 
 
 class _Trial(tune.Trainable):
@@ -145,9 +162,13 @@ class _Trial(tune.Trainable):
         self._updates = None
         return True
 
+    def _work(self) -> Work:
+        held: Any = ray.get(ray.get_actor(self.config["shelf"]).get.remote(self.config["work"]))
+        return copy.deepcopy(ray.get(held[0]))  # Ray's own arrays cannot be written to
+
     def step(self) -> dict[str, Any]:
         try:
-            self._updates = self._updates or pickle.loads(Path(self.config["work"]).read_bytes()).run()
+            self._updates = self._updates or self._work().run()
             progress, score = next(self._updates)
         except Exception as error:  # the campaign goes on, and so does this actor
             traceback.print_exc()

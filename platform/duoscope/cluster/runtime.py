@@ -169,6 +169,15 @@ def _keep_logs(session: Path) -> None:
         logging.getLogger(__name__).exception("Ray's logs could not be kept")
 
 
+def beside_the_driver() -> dict[str, Any]:
+    """Options for a small actor that must not be lost with a worker node."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    return {"num_cpus": 0, "scheduling_strategy": here}
+
+
 def live_nodes() -> list[dict[str, float]]:
     """Each node's resources."""
     import ray

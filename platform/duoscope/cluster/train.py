@@ -17,7 +17,16 @@ from ray.train.torch.config import _setup_torch_process_group, _TorchBackend
 from ray.train.v2.api.config import FailureConfig
 from ray.util.queue import Queue
 
-from duoscope.cluster.runtime import environment, is_on_loopback, keeping_handler, live_nodes, quietly
+from duoscope.cluster.runtime import (
+    beside_the_driver,
+    environment,
+    is_on_loopback,
+    keeping_handler,
+    live_nodes,
+    quietly,
+)
+from duoscope.data.files import filesystem
+from duoscope.data.storage import Folder
 from duoscope.errors import DuoscopeError
 from duoscope.networks.checkpoint import Checkpoint, Epoch
 from duoscope.networks.hardware import keep_freed_memory
@@ -48,7 +57,7 @@ def place_workers(wanted: int | None, batch: int) -> tuple[int, dict[str, int]]:
 
 def train_on_ray(
     plan: Plan,
-    storage: Path,
+    storage: Folder,
     on_epoch: Callable[[int, Epoch], None],
     each: dict[str, int] | None = None,
     until: int | None = None,
@@ -62,7 +71,7 @@ def train_on_ray(
     """
     assert plan.loop.batch
     workers, resources = place_workers(plan.loop.workers, plan.loop.batch)
-    resources, news = each or resources, Queue(actor_options={"num_cpus": 0})
+    resources, news = each or resources, Queue(actor_options=beside_the_driver())
     errors: list[Exception] = []
 
     def listen() -> None:
@@ -75,6 +84,7 @@ def train_on_ray(
         except Exception as error:  # raised below, unless the job has ended already
             errors.append(error)
 
+    system, path = filesystem(storage.location)
     listener = threading.Thread(target=listen, daemon=True)
     listener.start()
     trainer = TorchTrainer(
@@ -86,7 +96,8 @@ def train_on_ray(
         ),
         run_config=ray.train.RunConfig(
             name="train",
-            storage_path=str(storage),
+            storage_path=path,
+            storage_filesystem=system,
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
             failure_config=cast(Any, FailureConfig(max_failures=plan.loop.restarts, controller_failure_limit=3)),
         ),
@@ -115,7 +126,7 @@ def train_on_ray(
         raise errors[0]
     assert result.checkpoint
     with result.checkpoint.as_directory() as folder:
-        return Checkpoint.load(Path(folder))
+        return Checkpoint.load(Folder(folder))
 
 
 def _work(config: dict[str, Any]) -> None:
@@ -123,14 +134,14 @@ def _work(config: dict[str, Any]) -> None:
     resume, first = None, ray.train.get_context().get_world_rank() == 0
     if saved := ray.train.get_checkpoint():
         with saved.as_directory() as folder:
-            resume = Checkpoint.load(Path(folder))
+            resume = Checkpoint.load(Folder(folder))
     trainer = Trainer(ray.get(config["plan"][0]), resume)
     try:
         for event in trainer.run():
             if isinstance(event, Checkpoint):
                 with tempfile.TemporaryDirectory() as folder:
                     if first:
-                        event.save(Path(folder))
+                        event.save(Folder(folder))
                     ray.train.report({}, ray.train.Checkpoint.from_directory(folder) if first else None)
                 if trainer.checkpoint_wanted:
                     return

@@ -1,18 +1,16 @@
 """A network's training as a campaign's trial: in the trial's own process, or as a Ray Train job."""
 
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from duoscope.cluster.campaign import RUNGS, Update
+from duoscope.data.storage import Folder
 from duoscope.networks.checkpoint import Checkpoint, Epoch, best_validation
 from duoscope.networks.hardware import keep_freed_memory
 from duoscope.networks.loop import Trainer
 from duoscope.networks.plan import Plan
-from duoscope.workspace import atomically
 
 
 @dataclass
@@ -21,10 +19,10 @@ class NetworkTrial:
     plans: list[Plan]
     metric: str
     #: Where the trained network goes, if it is to be kept.
-    keep: Path | None
+    keep: Folder | None
     #: For a trial with several workers: the resources of each, and a folder for Ray Train.
     worker: dict[str, int]
-    scratch: Path
+    scratch: Folder
 
     def run(self) -> Iterator[Update]:
         scores = []
@@ -37,10 +35,7 @@ class NetworkTrial:
                     yield Update(100 * event["epoch"] // (plan.loop.epochs or 1), event["val"][self.metric])
             scores.append(best_validation(trained.position.history)[self.metric])
         if self.keep:
-            shutil.rmtree(self.keep, ignore_errors=True)
-            with atomically(self.keep) as folder:
-                folder.mkdir()
-                trained.save(folder)
+            trained.save(self.keep)
         yield Update(None, float(np.mean(scores)))
 
     def _here(self, plan: Plan) -> Iterator[Epoch | Checkpoint]:

@@ -81,7 +81,7 @@ def naming(location: str | Path) -> Iterator[None]:
 
 
 @contextmanager
-def _explained(location: str) -> Iterator[None]:
+def explained(location: str) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, NotADirectoryError):
@@ -111,7 +111,7 @@ def _status(location: str) -> tuple[str | None, Hashable]:
 def _remote_status(location: str, period: int) -> tuple[str | None, Hashable]:
     """Asked once a `period`, rather than for each member of an archive."""
     system, path = filesystem(location)
-    with _explained(location):
+    with explained(location):
         found = system.get_file_info(path)
     return {"File": "file", "Directory": "folder"}.get(found.type.name), (location, found.size, found.mtime_ns)
 
@@ -155,7 +155,7 @@ def kind(location: str) -> str | None:
 @contextmanager
 def open_file(location: str) -> Iterator[BinaryIO]:
     """For reading parts of a file that is not in a zip."""
-    with _explained(location):
+    with explained(location):
         if is_remote(location):
             system, path = filesystem(location)
             with system.open_input_file(path) as file:
@@ -206,7 +206,7 @@ def walk(folder: str) -> list[str]:
         system, path = filesystem(folder)
         from pyarrow.fs import FileSelector
 
-        with _explained(folder):
+        with explained(folder):
             found = system.get_file_info(FileSelector(path, recursive=True))
         names = [file.path.removeprefix(f"{path}/") for file in found if file.is_file]
     else:

@@ -48,6 +48,13 @@ def gather_items(
         names: Ids for the first of the inputs, where they are content, such as the names of uploaded files.
         limits: For each file.
     """
+    return [frame for item in list_inputs(inputs, text, names) for frame in expanded(item, limits)]
+
+
+def list_inputs(
+    inputs: Iterable[ImageSource | Sequence[ImageSource]], text: str | None, names: Sequence[str | None] = ()
+) -> list[Item]:
+    """An item for each file or row. No image is opened."""
     items: list[Item] = []
     for position, source in enumerate(itertools.chain.from_iterable(map(listed, inputs))):
         if not isinstance(source, str | Path):
@@ -64,7 +71,7 @@ def gather_items(
         items = [(*items[0][:2], text) if items else ("text", None, text)]
     if not items:
         raise DuoscopeError("There is nothing to classify. Give an image, a text, or both.")
-    return [frame for item in items for frame in _expanded(item, limits)]
+    return items
 
 
 def _is_collection(location: str) -> bool:
@@ -72,7 +79,8 @@ def _is_collection(location: str) -> bool:
         return files.suffix(location) in SUFFIXES or files.kind(location) == "folder"
 
 
-def _expanded(item: Item, limits: Limits) -> list[Item]:
+def expanded(item: Item, limits: Limits = LIMITS) -> list[Item]:
+    """An item for each of its frames."""
     name, image, text = item
     # A JPEG is never a volume, and reading it twice would double the traffic of the commonest case.
     if image is None or (limits is LIMITS and isinstance(image, str) and files.suffix(image) in (".jpg", ".jpeg")):

@@ -14,6 +14,7 @@ from duoscope.data.pixels import to_rgb
 ALIKE = 0.9
 
 _SIDE, _STRONGEST = 32, 16
+DIMENSIONS = (_SIDE - 2) ** 2
 _NEIGHBOURS, _MOST_BITS_APART, _BATCH = 6, 56, 1024
 
 
@@ -60,6 +61,12 @@ def _signatures(looks: Sequence[Look]) -> np.ndarray:
     return detail.clip(-_STRONGEST, _STRONGEST).reshape(len(grey), -1).astype(np.float32)
 
 
+def direction(look: Look) -> np.ndarray:
+    """A unit vector, or zeros for a blank picture. Those of near duplicates have a dot product over `ALIKE`."""
+    [signature] = _signatures([look])
+    return signature / (np.linalg.norm(signature) or 1)
+
+
 def near_pairs(looks: Sequence[Look]) -> tuple[np.ndarray, np.ndarray]:
     """The positions of the first and of the second of each pair that looks the same.
 
@@ -67,7 +74,7 @@ def near_pairs(looks: Sequence[Look]) -> tuple[np.ndarray, np.ndarray]:
     their next few neighbours only, so the work stays linear however many of them are alike.
     """
     count = len(looks)
-    planes = np.random.default_rng(0).standard_normal(((_SIDE - 2) ** 2, 256), np.float32)
+    planes = np.random.default_rng(0).standard_normal((DIMENSIONS, 256), np.float32)
     codes = np.zeros((count, 32), np.uint8)
     for start in range(0, count, _BATCH):
         codes[start : start + _BATCH] = np.packbits(_signatures(looks[start : start + _BATCH]) @ planes > 0, axis=1)

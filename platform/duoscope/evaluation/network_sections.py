@@ -6,13 +6,12 @@ import numpy as np
 import torch
 
 from duoscope.data.attributes import Attributes
-from duoscope.data.collection import Collection
+from duoscope.data.collection import DIGEST, Collection
 from duoscope.evaluation.plots import as_image, picture, plot, with_heat
 from duoscope.evaluation.report import Figure, Section
 from duoscope.models.base import Predictions
 from duoscope.models.network import Network
 from duoscope.networks.checkpoint import Epoch
-from duoscope.networks.explanation import heat_maps
 from duoscope.networks.models import ScanNetwork, rebuilt_target
 
 _MOST_PICTURES = 12
@@ -62,16 +61,16 @@ def _examples(model: Network, rows: Collection, each: int) -> list[int]:
 
 def picture_sections(model: Network, rows: Collection, predictions: Predictions) -> list[Section]:
     targets, answers = rows.targets(model.classes), predictions.probabilities.argmax(axis=1)
-    ids, images, labels = rows["id"], rows["image"], rows["label"]
+    ids, images, labels, digests = (rows[column] for column in ("id", "image", "label", DIGEST))
 
     def show(chosen: Sequence[int]) -> list[Figure]:
         figures = []
         for row in chosen:
             source = model.picture(images[row], ids[row])
-            heat = heat_maps(model.feature.network, model.feature.inputs([source]))[0].cpu().numpy()
+            heat = model.feature.heat_map(source)
             called = f"{model.classes[answers[row]]} {predictions.probabilities[row].max():.2f}"
             caption = f"{labels[row]}, called {called}{' (unfamiliar)' * bool(predictions.unfamiliar[row])}: {ids[row]}"
-            figures.append(picture([source.image, with_heat(source.image, heat)], caption))
+            figures.append(picture([source.image, with_heat(source.image, heat)], caption, digests[row]))
         return figures
 
     wrong = np.flatnonzero(answers != targets)
@@ -107,9 +106,8 @@ def reconstruction_section(model: Network, rows: Collection, attributes: Attribu
             vector = torch.tensor(attributes.by_class[rows.targets(model.classes)[row]])
             panels.append(decoder(network.aids["attribute_encoder"](vector)))
         shades = float(target.min()), float(target.quantile(0.995))
-        figures.append(
-            picture([as_image(panel.view(architecture.rebuilt_shape).numpy(), *shades) for panel in panels], label)
-        )
+        images = [as_image(panel.view(architecture.rebuilt_shape).numpy(), *shades) for panel in panels]
+        figures.append(picture(images, label, rows[DIGEST][row]))
     text = "A held-out scan, then its reconstruction"
     text += ", then the cross-reconstruction from its class's attributes alone." if attributes else "."
     return Section("Reconstructions", text, figures=figures)

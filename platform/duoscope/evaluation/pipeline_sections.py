@@ -90,6 +90,25 @@ def add_retrieval(report: Report, metrics: dict[str, Any]) -> None:
         )
     report.headlines.append((f"MAP ({metrics['fusion']})", estimate(metrics, "map")))
     report.sections.append(Section("Table 4. Retrieval", text, [table(_MEASURES, False), table(_PRECISIONS, True)]))
+    report.sections.append(_comparison_section(metrics))
+
+
+def _comparison_section(metrics: dict[str, Any]) -> Section:
+    leads = [
+        [RIVALS[name].title, f"{m['lead']:+.3f}", str(m["wins"]), str(m["losses"]), number(m["p"], best=m["p"] < 0.05)]
+        for name, m in metrics["comparisons"].items()
+    ]
+    shown = [name for name in ("blend", "mlr", "equal", "text", "visual_mlr") if name in metrics["systems"]]
+    topics = [[row["topic"], *(number(row[name], heat=row[name]) for name in shown)] for row in metrics["by_topic"]]
+    return Section(
+        "Fusions compared",
+        f"How far {metrics['fusion']} leads each other system in MAP, and on how many topics it wins and loses. p is "
+        "from a paired randomisation test, in which topics with the same words count as one, with Holm's correction.",
+        [
+            Table(["Against", "Lead", "Wins", "Losses", "p"], leads),
+            Table(["Topic", *shown], topics, "Average precision"),
+        ],
+    )
 
 
 def surfaces_section(surfaces: dict[str, Surface], folds: int) -> Section:

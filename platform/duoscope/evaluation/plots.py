@@ -38,13 +38,13 @@ def plot(figures: list[Figure], caption: str, size: tuple[float, float] = (4.4, 
     figures.append(Figure(file.getvalue(), caption, "image/svg+xml"))
 
 
-def picture(panels: Sequence[Image.Image], caption: str, side: int = 160) -> Figure:
-    """Images side by side."""
+def picture(panels: Sequence[Image.Image], caption: str, shows: str, side: int = 160) -> Figure:
+    """Images side by side, all made from the one with the digest `shows`."""
     sheet = Image.new("RGB", (len(panels) * (side + 2) - 2, side), "white")
     for position, panel in enumerate(panels):
         sheet.paste(panel.convert("RGB").resize((side, side), Image.Resampling.BICUBIC), (position * (side + 2), 0))
     sheet.save(file := io.BytesIO(), "JPEG", quality=85)
-    return Figure(file.getvalue(), caption, "image/jpeg")
+    return Figure(file.getvalue(), caption, "image/jpeg", shows)
 
 
 def as_image(values: np.ndarray, low: float, high: float) -> Image.Image:

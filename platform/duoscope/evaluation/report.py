@@ -1,11 +1,13 @@
 """A report as one HTML file, with no script and nothing to fetch."""
 
 import base64
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import escape
 
 
 @dataclass
@@ -32,6 +34,8 @@ class Figure:
     content: bytes
     caption: str
     media_type: str = "image/png"
+    #: The digest of the user's image that it shows.
+    shows: str = ""
 
     @property
     def source(self) -> str:
@@ -65,6 +69,15 @@ class Report:
             trim_blocks=True,
         )
         return templates.get_template("report.html").render(report=self)
+
+
+def without(html: str, images: Collection[str], rows: Collection[str]) -> str:
+    """A report without the pictures of `images`, or of who knows what, nor the table rows with those names."""
+    names = set(map(escape, rows))
+    picture = r'<figure(?: data-shows="(\w+)")?><img src="data:image/jpeg.*?</figure>'
+    html = re.sub(picture, lambda found: found[0] * bool(found[1] and found[1] not in images), html, flags=re.DOTALL)
+    row = r'<tr><th scope="row">([^<]*)</th>.*?</tr>'
+    return re.sub(row, lambda found: found[0] * (found[1] not in names), html, flags=re.DOTALL)
 
 
 def number(value: float | None, **style: Any) -> Cell:

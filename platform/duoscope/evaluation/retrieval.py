@@ -1,22 +1,26 @@
-"""The paper's Table 4: its seven retrieval systems on a set of topics."""
+"""The default fusion and the paper's seven retrieval systems (its Table 4), side by side on a set of topics."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from duoscope.classify.ensemble import System
 from duoscope.data.collection import Collection
-from duoscope.data.images import BadImage, check_image
+from duoscope.data.inputs import frames_of
 from duoscope.data.splits import identities
 from duoscope.data.topics import Judgments, Run, Topic, read_judgments, read_topics, trec_name
 from duoscope.data.vectors import Part, Vectors
 from duoscope.errors import DuoscopeError
+from duoscope.evaluation.significance import holm, paired_p
 from duoscope.evaluation.trec import Judge, summarise
 from duoscope.models.pipeline import Pipeline
-from duoscope.models.query import Query
+from duoscope.models.query import BOTH, Query
+from duoscope.schema.evaluate import JudgedTopics
+from duoscope.search.evidence import Source
+from duoscope.search.index import Index
+from duoscope.search.ranking import Fused
 
 DEPTH = 1000
 _MOST_CLASS_TOPICS = 50
@@ -26,28 +30,49 @@ _MOST_CLASS_TOPICS = 50
 class Rival:
     title: str
     fusion: str
-    parts: tuple[Part, ...] = ("image", "text")
+    parts: frozenset[Part] = BOTH
     system: System = "mlr"
 
 
 RIVALS = {
-    "visual_equal": Rival("Individual visual (equal)", "equal", ("image",)),
-    "visual_mlr": Rival("Individual visual (MLR)", "mlr", ("image",)),
-    "text": Rival("Text", "equal", ("text",)),
+    "blend": Rival("Blend", "blend"),
+    "visual_equal": Rival("Individual visual (equal)", "equal", frozenset({"image"})),
+    "visual_mlr": Rival("Individual visual (MLR)", "mlr", frozenset({"image"})),
+    "text": Rival("Text", "equal", frozenset({"text"})),
     "equal": Rival("Individual visual + text (equal)", "equal"),
     "mlr": Rival("Individual visual + text (MLR)", "mlr"),
     "blocks_equal": Rival("Combined visual + text (equal)", "equal", system="blocks"),
     "blocks_mlr": Rival("Combined visual + text (MLR)", "mlr", system="blocks"),
 }
 
-#: A topic's id, its query, and (n,) the items that must not be among its hits.
-Asked = tuple[str, Query, np.ndarray | None]
+
+class Asked(NamedTuple):
+    id: str
+    query: Query
+    #: (n,) the items that may be among its hits, if not all.
+    allowed: np.ndarray | None = None
 
 
-def read_judged_topics(topics_file: Path, qrels: Path, items: Collection) -> tuple[list[Topic], Judgments]:
+class Runs:
+    def __init__(self, index: Index) -> None:
+        self.names = np.array([trec_name(item) for item in index.items["id"]])
+
+    def hits(self, fused: Fused, allowed: np.ndarray | None) -> dict[str, float]:
+        ranking = fused.rank(DEPTH, allowed)
+        return dict(zip(self.names[ranking.rows].tolist(), ranking.scores.tolist(), strict=True))
+
+
+def families(topics: Iterable[tuple[str, str]]) -> list[str]:
+    """For each (id, text), a name that it shares with the topics that have the same words. They are not independent."""
+    return [" ".join(sorted(text.casefold().split())) or f"\0{topic}" for topic, text in topics]
+
+
+def read_judged_topics(settings: JudgedTopics, items: Collection) -> tuple[list[Topic], Judgments] | None:
     """The topics that have judgments, and those judgments, checked against the collection."""
+    if not ((topics_file := settings.topics) and (qrels := settings.qrels)):
+        return None
     judgments = read_judgments(qrels)
-    topics = [topic for topic in read_topics(topics_file) if trec_name(topic.id) in judgments]
+    topics = [topic for topic in read_topics(topics_file, settings.topic_columns) if trec_name(topic.id) in judgments]
     if not topics:
         raise DuoscopeError(f"{qrels} judges none of the topics in {topics_file}. Their ids must match.")
     judgments = {trec_name(topic.id): judgments[trec_name(topic.id)] for topic in topics}
@@ -56,15 +81,15 @@ def read_judged_topics(topics_file: Path, qrels: Path, items: Collection) -> tup
     for topic in topics:
         for image in topic.images:
             try:
-                check_image(image)
-            except BadImage as error:
-                raise DuoscopeError(f"{topics_file}, topic {topic.id}: {image}: {error}.") from None
+                frames_of(image, image)
+            except DuoscopeError as error:
+                raise DuoscopeError(f"{topics_file}, topic {topic.id}: {error}") from None
     return topics, judgments
 
 
 def ask_topics(pipeline: Pipeline, topics: Iterable[Topic]) -> Iterator[Asked]:
     for topic in topics:
-        yield trec_name(topic.id), pipeline.query(topic.text, topic.images), None
+        yield Asked(trec_name(topic.id), pipeline.query_of(pipeline.source(topic.text, topic.images)))
 
 
 def class_topics(pipeline: Pipeline, rows: Collection, vectors: Vectors) -> tuple[list[Asked], Judgments]:
@@ -74,7 +99,7 @@ def class_topics(pipeline: Pipeline, rows: Collection, vectors: Vectors) -> tupl
     names = np.array([trec_name(item) for item in items["id"]])
     groups, copies = np.array([(keys[0], keys[-1]) for keys in identities(items)]).T
     own, texts = identities(rows), rows.texts
-    searchable = np.logical_or.reduce([vectors.has(name) for name in pipeline.index.parts])
+    searchable = np.logical_or.reduce([vectors.has(name) for name in pipeline.index.columns])
     most = min(max(500_000 // len(items), 10), _MOST_CLASS_TOPICS)  # every topic judges every labelled item
     asked: list[Asked] = []
     judgments = {}
@@ -83,28 +108,44 @@ def class_topics(pipeline: Pipeline, rows: Collection, vectors: Vectors) -> tupl
         excluded = (groups == own[row][0]) | (copies == own[row][-1]) | ~items.has("label")
         relevant = (indexed == wanted[row])[~excluded]
         if relevant.any():
-            asked.append((str(row), Query(pipeline, texts[row], vectors.row(int(row))), excluded))
+            asked.append(Asked(str(row), Query(pipeline, [Source(vectors.row(int(row)), [texts[row]])]), ~excluded))
             judgments[str(row)] = dict(zip(names[~excluded].tolist(), relevant.astype(int).tolist(), strict=True))
     return asked, judgments
 
 
 def compare_systems(pipeline: Pipeline, asked: Iterable[Asked], judgments: Judgments, fusion: str) -> dict[str, Any]:
-    """Every system's measures, with those of `fusion` at the top level."""
-    names = np.array([trec_name(item) for item in pipeline.index.items["id"]])
-    systems = pipeline.ensemble.systems if pipeline.ensemble else ["mlr"]
+    """Every system's measures, with those of `fusion` at the top level, and how each other's MAP differs from its."""
+    ranker, systems = Runs(pipeline.index), pipeline.ensemble.systems if pipeline.ensemble else ["mlr"]
     runs: dict[str, Run] = {}
-    for topic, query, excluded in asked:
+    texts = {}
+    for topic, query, allowed in asked:
+        texts[topic] = query.evidence.text
         for key, rival in RIVALS.items():
-            if rival.system in systems and (weights := query.weights(rival.fusion, set(rival.parts), rival.system)):
-                ranking = query.rank(weights, DEPTH, excluded)
-                hits = zip(names[ranking.rows].tolist(), ranking.scores.tolist(), strict=True)
-                runs.setdefault(key, {})[topic] = dict(hits)
+            if rival.system in systems and (fused := query.fuse(rival.fusion, rival.parts, rival.system)):
+                runs.setdefault(key, {})[topic] = ranker.hits(fused, allowed)
     judge = Judge(judgments)
     by_topic = {key: judge.by_topic(runs[key]) for key in RIVALS if key in runs}
-    samples = np.random.default_rng(0).choice(by_topic[fusion]["map"], (1000, len(judgments))).mean(axis=1)
+    precisions = {key: values["map"] for key, values in by_topic.items()}
+    leads = {key: precisions[fusion] - values for key, values in precisions.items() if key != fusion}
+    family = families((topic, texts[topic]) for topic in judge.topics)
+    p_values = holm({key: paired_p(lead, family) for key, lead in leads.items()})
+    samples = np.random.default_rng(0).choice(precisions[fusion], (1000, len(judgments))).mean(axis=1)
     return summarise(by_topic[fusion]) | {
         "map_interval": np.quantile(samples, [0.025, 0.975]).tolist(),
         "fusion": fusion,
         "topics": len(judgments),
         "systems": {key: summarise(values) for key, values in by_topic.items()},
+        "comparisons": {
+            key: {
+                "lead": lead.mean(),
+                "wins": int((lead > 0).sum()),
+                "losses": int((lead < 0).sum()),
+                "p": p_values[key],
+            }
+            for key, lead in leads.items()
+        },
+        "by_topic": [
+            {"topic": topic, **{key: float(values[place]) for key, values in precisions.items()}}
+            for place, topic in enumerate(judge.topics)
+        ],
     }

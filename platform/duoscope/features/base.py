@@ -43,6 +43,10 @@ class Feature(ABC):
     #: A pipeline judges whether an image is familiar by the `signature` of its feature with the highest rank.
     signature_rank: ClassVar[int] = 0
     uses_gpu: ClassVar[bool] = False
+    #: False where `extract` is quicker than reading a cache.
+    cached: ClassVar[bool] = True
+    #: For text: an item less similar than this does not match the query.
+    least_match: ClassVar[float | None] = None
 
     def __init__(self, name: str, settings: dict[str, Any] | None = None, state: Arrays | None = None) -> None:
         self.name, self.settings, self.state = name, settings or {}, state or {}
@@ -60,13 +64,13 @@ class Feature(ABC):
         """The feature as fitted on the training rows' `extract`. This one is left unchanged."""
         return self
 
-    def for_index(self, extracted: np.ndarray) -> Self:
-        """The feature that searches a collection, if that takes statistics of the collection itself."""
-        return self
-
     def encode(self, extracted: np.ndarray) -> Matrix:
         """(n, d)"""
         return extracted
+
+    def encode_text(self, texts: Sequence[str]) -> np.ndarray:
+        """(n, d) for a joint encoder: vectors that are like those of the images that the texts describe."""
+        raise TypeError(f"{self.name} is not a joint encoder")
 
     def signature(self, extracted: np.ndarray) -> np.ndarray:
         """(n, a few hundred at most) values that set one kind of image apart from another."""
@@ -75,6 +79,10 @@ class Feature(ABC):
     def scorer(self, vectors: Matrix) -> Scorer:
         """Prepare a collection's vectors for search. The default, a dot product, suits unit vectors."""
         return lambda queries: queries @ vectors.T
+
+    @property
+    def by_dot_product(self) -> bool:
+        return type(self).scorer is Feature.scorer
 
     def extraction_key(self) -> str:
         """Covers all that shapes `extract` besides the decoded image."""

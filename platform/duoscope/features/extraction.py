@@ -8,16 +8,17 @@ import numpy as np
 
 from duoscope.classify.familiarity import Familiarity
 from duoscope.data.cache import VectorCache
+from duoscope.data.catalogue import text_digests
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.data.images import Preprocessing
+from duoscope.data.storage import Folder, storage
 from duoscope.data.vectors import Matrix, Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture
 from duoscope.schema.stored import fingerprint
-from duoscope.workspace import workspace
 
 BATCH = 16
-_MOST_IMAGES_TO_FIT = 2000
+_MOST_ROWS_TO_FIT = 2000
 
 #: The name of the feature that judges whether an image is familiar, and its measure.
 Judge = tuple[str, Familiarity]
@@ -25,20 +26,27 @@ Judge = tuple[str, Familiarity]
 
 @dataclass
 class Chunk:
-    """Images that lack the same features."""
+    """Images, or texts, that lack the same features."""
 
     features: tuple[str, ...]
-    paths: list[str]
+    #: The images' locators, or the texts themselves.
+    inputs: list[str]
     digests: list[str]
 
     def extract(self, features: dict[str, Feature], preprocessing: Preprocessing) -> dict[str, np.ndarray]:
+        if features[self.features[0]].part == "text":
+            return {name: features[name].extract(self.inputs) for name in self.features}
         batches = defaultdict(list)
-        for start in range(0, len(self.paths), BATCH):
-            files = zip(self.paths[start : start + BATCH], self.digests[start : start + BATCH], strict=True)
-            pictures = [Picture(preprocessing.decode_checked(path, digest)) for path, digest in files]
+        for start in range(0, len(self.inputs), BATCH):
+            files = zip(self.inputs[start : start + BATCH], self.digests[start : start + BATCH], strict=True)
+            pictures = [Picture(preprocessing.decode_checked(locator, digest)) for locator, digest in files]
             for name in self.features:
                 batches[name].append(features[name].extract(pictures))
         return {name: np.concatenate(parts) for name, parts in batches.items()}
+
+
+def cache_folder(key: str, preprocessing: Preprocessing) -> Folder:
+    return storage("cache", "features", fingerprint(key, vars(preprocessing)))
 
 
 class Extraction:
@@ -46,22 +54,27 @@ class Extraction:
 
     def __init__(self, collection: Collection, features: Iterable[Feature], preprocessing: Preprocessing) -> None:
         self.collection, self.preprocessing = collection, preprocessing
-        self.features = {feature.name: feature for feature in features if feature.part == "image"}
-        self._digests = np.array(collection[DIGEST], dtype=object)
+        self.features = {feature.name: feature for feature in features if feature.cached}
         self._texts = np.array(collection.texts, dtype=object)
+        self._digests = {"image": np.array(collection[DIGEST], dtype=object)}
+        if any(feature.part == "text" for feature in self.features.values()):
+            self._digests["text"] = np.array(text_digests(collection), dtype=object)
         self._present = {"image": collection.has(DIGEST), "text": self._texts != ""}
         self.caches = {name: self._cache(feature.extraction_key()) for name, feature in self.features.items()}
 
     def _cache(self, key: str) -> VectorCache:
-        return VectorCache(workspace("cache", "features", fingerprint(key, vars(self.preprocessing))))
+        return VectorCache(cache_folder(key, self.preprocessing))
 
     def missing(self, workers: int = 1) -> list[Chunk]:
         for cache in self.caches.values():
             cache.refresh()
         lacking = defaultdict(list)
-        for digest, path in dict(zip(self._digests, self.collection["image"], strict=True)).items():
-            if digest and (names := tuple(name for name, cache in self.caches.items() if digest not in cache)):
-                lacking[names].append((path, digest))
+        for part, digests in self._digests.items():
+            caches = {name: cache for name, cache in self.caches.items() if self.features[name].part == part}
+            inputs = self.collection["image"] if part == "image" else self._texts
+            for digest, given in dict(zip(digests, inputs, strict=True)).items():
+                if digest and (names := tuple(name for name, cache in caches.items() if digest not in cache)):
+                    lacking[names].append((given, digest))
         # Small enough to keep every worker busy to the end and lose little to a kill; no smaller.
         size = BATCH * min(max(sum(map(len, lacking.values())) // (BATCH * 16 * workers), 1), 32)
         return [
@@ -79,17 +92,17 @@ class Extraction:
 
     def extracted(self, feature: Feature, rows: np.ndarray) -> np.ndarray:
         """`feature.extract` of `rows`, all of which have its part."""
-        if feature.part == "text":
+        if not feature.cached:
             return feature.extract(self._texts[rows])
-        return self.caches[feature.name].get(self._digests[rows])
+        return self.caches[feature.name].get(self._digests[feature.part][rows])
 
     def fit(self, feature: Feature, training: np.ndarray, seed: int) -> Feature:
         """The feature fitted on the rows where `training` (n,) is true, whatever their order."""
         rows = np.flatnonzero(training & self.present(feature))
-        if feature.part == "image":
-            rows = rows[np.argsort(self._digests[rows], kind="stable")[:_MOST_IMAGES_TO_FIT]]
+        if feature.cached:
+            rows = rows[np.argsort(self._digests[feature.part][rows], kind="stable")[:_MOST_ROWS_TO_FIT]]
             if not len(rows):
-                raise DuoscopeError(f"{self.collection.source}: only its val and test rows have images to fit on.")
+                raise DuoscopeError(f"{self.collection.source}: only its val and test rows have {feature.part}s.")
         return feature.fit(self.extracted(feature, rows), seed)
 
     def signatures(self, feature: Feature, rows: np.ndarray) -> np.ndarray:
@@ -99,20 +112,20 @@ class Extraction:
         vectors = Vectors({}, {}, len(self.collection))
         for feature in features:
             if len(rows := np.flatnonzero(self.present(feature))):
-                vectors.add(feature.name, self._encode(feature, rows), self.present(feature))
+                vectors.add(feature.name, self.encoded(feature, rows), self.present(feature))
                 if judge and feature.name == judge[0]:
                     vectors.novelty[rows] = judge[1].novelty(self.signatures(feature, rows))
         return vectors
 
-    def _encode(self, feature: Feature, rows: np.ndarray) -> Matrix:
-        if feature.part == "text":
+    def encoded(self, feature: Feature, rows: np.ndarray) -> Matrix:
+        if not feature.cached:
             return feature.encode(self.extracted(feature, rows))
         if (key := feature.encoding_key()) is None:
             return np.concatenate([feature.encode(self.extracted(feature, part)) for part in _parts(rows)])
-        cache = self._cache(key)
-        for part in _parts(np.array([row for row in rows if self._digests[row] not in cache])):
-            cache.add(self._digests[part].tolist(), feature.encode(self.extracted(feature, part)))
-        return cache.get(self._digests[rows])
+        cache, digests = self._cache(key), self._digests[feature.part]
+        for part in _parts(np.array([row for row in rows if digests[row] not in cache])):
+            cache.add(digests[part].tolist(), feature.encode(self.extracted(feature, part)))
+        return cache.get(digests[rows])
 
 
 def _parts(rows: np.ndarray) -> Iterator[np.ndarray]:

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from duoscope.classify.familiarity import MIDDLE_STAGES
 from duoscope.features.base import Feature, Picture, unit_rows
+from duoscope.networks.explanation import heat_maps
 from duoscope.networks.models import Architecture, ScanNetwork
 from duoscope.networks.scans import resize_scan, standardise
 from duoscope.networks.stages import StageProbe, fold_batch_norms
@@ -71,6 +72,10 @@ class NetworkFeature(Feature):
                 signature = [mean for mean, _ in stages[MIDDLE_STAGES]] or _coarse_statistics(scans)
                 rows.append(torch.cat([self.network.head(embedding), embedding, *signature], dim=1))
         return torch.cat(rows).cpu().numpy()
+
+    def heat_map(self, picture: Picture) -> np.ndarray:
+        """(h, w) from 0 to 1."""
+        return heat_maps(self.network, self.inputs([picture]))[0].cpu().numpy()
 
     def _parts(self, extracted: np.ndarray) -> list[np.ndarray]:
         first = min(key for key, value in self.state.items() if key.startswith("head.") and value.ndim == 2)

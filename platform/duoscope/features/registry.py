@@ -7,6 +7,8 @@ from duoscope.features.base import Feature
 from duoscope.schema.build import FEATURE_SETS
 from duoscope.schema.stored import ModelReader, ModelWriter
 
+#: The features that can set a text beside an image.
+JOINT = "clip/"
 #: A name that ends in a slash stands for a family: `timm/resnet18.a1_in1k`.
 FEATURES = {
     "cld": "duoscope.features.cld:ColorLayout",
@@ -16,6 +18,8 @@ FEATURES = {
     "concept": "duoscope.features.concept:Concepts",
     "text": "duoscope.features.text:Keywords",
     "timm/": "duoscope.features.encoder:Encoder",
+    "sentence/": "duoscope.features.sentence:Sentences",
+    JOINT: "duoscope.features.joint:JointEncoder",
     "network/": "duoscope.features.network:NetworkFeature",
 }
 

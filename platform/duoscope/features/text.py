@@ -5,14 +5,14 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import Stemmer
 from scipy import sparse
 
 from duoscope.data.vectors import Matrix
-from duoscope.features.base import Feature, Scorer
+from duoscope.features.base import Feature
 from duoscope.schema.build import BuildJob
 
 # Function words only. The usual lists drop words that matter here: US, back, side, third, thick, without.
@@ -24,8 +24,14 @@ _STOP_WORDS = """
 """
 
 
+def inverse_frequency(frequencies: Any, texts: int) -> Any:
+    """Smoothed IDF, of terms that are in so many of so many texts."""
+    return 1 + np.log((1 + texts) / (1 + frequencies))
+
+
 class Keywords(Feature):
     part = "text"
+    cached = False
 
     @classmethod
     def configure(cls, name: str, job: BuildJob) -> Self:
@@ -43,12 +49,8 @@ class Keywords(Feature):
     def fit(self, extracted: np.ndarray, seed: int = 0) -> Self:
         frequencies = Counter(term for counts in extracted for term in counts)
         terms = sorted(frequencies)
-        idf = 1 + np.log((1 + len(extracted)) / (1 + np.array([*map(frequencies.get, terms), 0])))
+        idf = inverse_frequency(np.array([*map(frequencies.get, terms), 0]), len(extracted))
         return type(self)(self.name, self.settings | {"terms": terms}, {"idf": idf.astype(np.float32)})
-
-    def for_index(self, extracted: np.ndarray) -> Self:
-        """Search must know every word of its collection; the classifier, only the training rows' words."""
-        return self.fit(extracted)
 
     @cached_property
     def _columns(self) -> dict[str, int]:
@@ -67,7 +69,3 @@ class Keywords(Feature):
         squares = ((1 + np.log(counts)) * idf[columns]) ** 2
         squares /= np.bincount(rows, squares, len(extracted))[rows]
         return sparse.csr_array((squares, (rows, columns)), (len(extracted), unseen + 1), np.float32).sqrt()
-
-    def scorer(self, vectors: Matrix) -> Scorer:
-        postings = vectors.T.tocsr()
-        return lambda queries: (queries @ postings).toarray()

@@ -11,12 +11,12 @@ import numpy as np
 from PIL import Image
 
 from duoscope.data.images import BadImage, ImageSource, Preprocessing
-from duoscope.data.inputs import Item, gather_items
+from duoscope.data.inputs import Item, gather_items, volumes
 from duoscope.data.splits import SplitRecord
 from duoscope.errors import DuoscopeError
-from duoscope.features.base import Picture
+from duoscope.features.base import Feature, Picture
 from duoscope.schema.answers import Classification, Prediction
-from duoscope.schema.stored import Kind
+from duoscope.schema.stored import Kind, ModelReader
 
 
 @dataclass
@@ -37,8 +37,12 @@ class Predictions:
 
 class Model(ABC):
     kind: ClassVar[Kind]
+    #: The splits that reach a fit or a choice.
+    fitted_splits: ClassVar[tuple[str, ...]]
     #: `NAME:VERSION`, or the folder that it was opened from.
     name: str = ""
+    #: What it was opened from.
+    files: ModelReader
     classes: list[str]
     preprocessing: Preprocessing
     #: The resolved job that made it.
@@ -53,12 +57,28 @@ class Model(ABC):
     @abstractmethod
     def predict(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Predictions: ...
 
+    @abstractmethod
+    def features(self) -> list[Feature]: ...
+
+    @abstractmethod
+    def cached_features(self) -> list[Feature]:
+        """What making the model left in the cache."""
+
+    @abstractmethod
+    def for_workers(self) -> "Model":
+        """A copy that classifies without the model's files, so that it can be sent to another node."""
+
+    def network_feature(self) -> Any:
+        """The trained network that the model is or has, if any."""
+        return next((feature for feature in self.features() if feature.name.startswith("network/")), None)
+
     def warm_up(self) -> None:
         """Load and compile now whatever the first request would have to."""
         self.predict([Picture(Image.new("RGB", (64, 64)))], ["warm"])
 
     def describe(self) -> dict[str, Any]:
-        return {"model": self.name, "kind": self.kind, "classes": self.classes}
+        heat_map = self.network_feature() is not None
+        return {"model": self.name, "kind": self.kind, "classes": self.classes, "heat_map": heat_map}
 
     def classify(self, *inputs: ImageSource | Sequence[ImageSource], text: str | None = None) -> list[Classification]:
         """Label image files, folders, manifests, bytes or Pillow images.
@@ -71,13 +91,26 @@ class Model(ABC):
     def classify_items(self, items: Iterable[Item]) -> list[Classification]:
         self.require_classifier()
         answers: list[Classification] = []
-        items = iter(items)
+        items, images = iter(items), False
         while batch := list(itertools.islice(items, 16)):
             pictures = [None if image is None else self.picture(image, name) for name, image, _ in batch]
             found = self.predict(pictures, [text.strip() for _, _, text in batch])
-            answers += [{"id": name, **found.answer(row, self.classes)} for row, (name, _, _) in enumerate(batch)]
+            answers += self.answers([name for name, _, _ in batch], found)
+            images = images or any(pictures)
+        return self.completed(answers, images)
+
+    def answers(self, ids: Sequence[str], found: Predictions) -> list[Classification]:
+        return [{"id": name, **found.answer(row, self.classes), "model": self.name} for row, name in enumerate(ids)]
+
+    def completed(self, answers: list[Classification], images: bool) -> list[Classification]:
+        """With each volume's own answer after its frames': the mean over those that are familiar, if any are."""
         if answers and not any(any(answer["probabilities"].values()) for answer in answers):
-            raise DuoscopeError(f"{self.name} was not trained on {'images' if any(pictures) else 'text'}.")
+            raise DuoscopeError(f"{self.name} was not trained on {'images' if images else 'text'}.")
+        for name, rows in reversed(volumes([answer["id"] for answer in answers])):
+            frames = [answer for answer in answers[rows] if not answer["unfamiliar"]] or answers[rows]
+            mean = np.mean([list(answer["probabilities"].values()) for answer in frames], axis=0)
+            whole = Predictions(mean[None], np.array([frames[0]["unfamiliar"]]))
+            answers[rows.stop : rows.stop] = self.answers([name], whole)
         return answers
 
     def require_classifier(self) -> None:

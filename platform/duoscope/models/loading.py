@@ -12,5 +12,5 @@ _KINDS = {"pipeline": "duoscope.models.pipeline:Pipeline", "network": "duoscope.
 def open_model(folder: Path, name: str | None = None) -> Model:
     reader = ModelReader(folder.absolute())
     model = resolve_name(_KINDS[reader.manifest.kind]).load(reader)
-    model.name = name or str(folder)
+    model.name, model.files = name or str(folder), reader
     return model

@@ -11,8 +11,8 @@ from scipy.special import softmax
 from duoscope.classify.familiarity import Familiarity
 from duoscope.data.images import Preprocessing
 from duoscope.data.splits import SplitRecord
-from duoscope.features.base import Picture
-from duoscope.features.network import NetworkFeature
+from duoscope.features.base import Feature, Picture
+from duoscope.features.network import NetworkFeature, Scans
 from duoscope.features.registry import load_feature, save_feature
 from duoscope.models.base import Model, Predictions
 from duoscope.schema.stored import Arrays, ModelReader, ModelWriter
@@ -22,6 +22,7 @@ class Network(Model):
     """`aids` gives the weights that only training uses, such as a decoder's; fine-tuning starts from them."""
 
     kind = "network"
+    fitted_splits = ("train", "val")
 
     def __init__(
         self,
@@ -40,6 +41,18 @@ class Network(Model):
     @cached_property
     def splits(self) -> SplitRecord:
         return self._splits()
+
+    def features(self) -> list[Feature]:
+        return [self.feature]
+
+    def cached_features(self) -> list[Feature]:
+        return [self.feature, Scans.of(self.feature.architecture)]
+
+    def for_workers(self) -> Self:
+        parts = self.job, self.preprocessing, self.classes, self.feature, self.temperature, self.familiarity
+        copy = type(self)(*parts, SplitRecord, dict)
+        copy.name, copy.threshold = self.name, self.threshold
+        return copy
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"architecture": self.feature.settings}

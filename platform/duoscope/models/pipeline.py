@@ -1,33 +1,41 @@
 """Features, their SVMs, the MLR weights and a search index, as one model."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 import numpy as np
+from PIL import Image
 
-from duoscope.classify.ensemble import Ensemble
+from duoscope.classify.ensemble import Ensemble, Votes
 from duoscope.classify.familiarity import Familiarity
 from duoscope.data.images import ImageSource, Preprocessing
-from duoscope.data.inputs import listed
+from duoscope.data.inputs import frames_of, listed
 from duoscope.data.splits import SplitRecord
 from duoscope.data.vectors import Part, Vectors
-from duoscope.errors import DuoscopeError, suggest
+from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture
 from duoscope.features.extraction import Judge, encode_inputs
-from duoscope.features.registry import load_feature, save_feature
+from duoscope.features.registry import JOINT, load_feature, save_feature
+from duoscope.features.thumbnail import THUMBNAILS
 from duoscope.models.base import Model, Predictions
-from duoscope.models.query import Query
-from duoscope.schema.answers import DEFAULT_FUSION, Fusion, SearchResult
+from duoscope.models.query import BOTH, Query, spread
+from duoscope.schema.answers import SearchResult
+from duoscope.schema.search import DEFAULT_FUSION, BlendSettings, SearchOptions
 from duoscope.schema.stored import ModelReader, ModelWriter
+from duoscope.search.column import Column
+from duoscope.search.evidence import DISLIKED, LIKED, Source
+from duoscope.search.filters import allowed_by, choices_of
 from duoscope.search.index import Index
+from duoscope.search.storage import load_index, save_index
 
 
 class Pipeline(Model):
     """A classifier and a search engine. Without labels it has no `ensemble`, and only searches."""
 
     kind = "pipeline"
+    fitted_splits = ("train",)
 
     def __init__(
         self,
@@ -43,6 +51,8 @@ class Pipeline(Model):
         self.job, self.preprocessing, self.parts, self.feature = job, preprocessing, parts, feature
         self.ensemble, self.judge, self._index, self._splits = ensemble, judge, index, splits
         self.classes = ensemble.classes if ensemble else []
+        self.blend = BlendSettings.parse(job.get("fusion", {}))
+        self.joint = [name for name in parts if name.startswith(JOINT)]
 
     @cached_property
     def index(self) -> Index:
@@ -53,38 +63,96 @@ class Pipeline(Model):
     def splits(self) -> SplitRecord:
         return self._splits()
 
-    def features(self, parts: Iterable[Part] = ("image", "text")) -> list[Feature]:
-        return [self.feature(name) for name, part in self.parts.items() if part in parts]
+    @cached_property
+    def allowed_by(self) -> Callable[[tuple[str, ...]], np.ndarray]:
+        """Remembers the last few filters, since a user pages and refines under one."""
+        index, classes = self.index, self.classes
+        return lru_cache(32)(lambda conditions: allowed_by(conditions, index, classes))
+
+    def reading(self, parts: Iterable[Part] = BOTH) -> list[str]:
+        return [name for name, part in self.parts.items() if part in parts]
+
+    def features(self, parts: Iterable[Part] = BOTH) -> list[Feature]:
+        return list(map(self.feature, self.reading(parts)))
+
+    def cached_features(self) -> list[Feature]:
+        return [feature for feature in (*self.features(), THUMBNAILS) if feature.cached]
+
+    def for_workers(self) -> Self:
+        features = {feature.name: feature for feature in self.features()}
+        copy = type(self)(
+            self.job, self.preprocessing, self.parts, features.__getitem__, self.ensemble, self.judge, SplitRecord
+        )
+        copy.name, copy.threshold = self.name, self.threshold
+        return copy
 
     def warm_up(self) -> None:
         super().warm_up()
-        for name in self.index.parts:
-            _ = self.index.column(name).scorer
+        if len(self.index):
+            self.search("warm", Image.new("RGB", (64, 64)), k=1)
+            self.index.map_files()
+        self.describe()
+
+    @cached_property
+    def _choices(self) -> dict[str, list[str]]:
+        return choices_of(self.index, self.classes)
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"features": list(self.parts), "items": len(self.index)}
+        parts = {self.parts[name] for name in self.index.columns} | ({"text"} if self.joint else set())
+        searched = {"items": len(self.index), "searches": sorted(parts), "filters": self._choices}
+        return super().describe() | {"features": list(self.parts), **searched}
 
     def encode(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Vectors:
         given: dict[Part, bool] = {"image": any(pictures), "text": any(texts)}
         return encode_inputs(self.features([part for part in given if given[part]]), pictures, texts, self.judge)
 
+    def indexed_vectors(self, rows: np.ndarray) -> Vectors:
+        """The classifier's vectors of indexed items, which need no image file."""
+        stored = [name for name, column in self.index.columns.items() if isinstance(column, Column)]
+        others = [self.feature(name) for name in self.reading(["text"]) if name not in stored]
+        vectors = encode_inputs(others, [], self.index.items.take(rows).texts)
+        vectors.novelty = self.index.novelty[rows]
+        for name in stored:
+            column: Any = self.index.columns[name]
+            vectors.matrices[name], vectors.present[name] = column.vectors(rows), column.present[rows]
+        return vectors
+
     def predict(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Predictions:
         return self.predict_vectors(self.encode(pictures, texts))
 
-    def predict_vectors(self, vectors: Vectors) -> Predictions:
+    def predict_vectors(self, vectors: Vectors, votes: Votes | None = None) -> Predictions:
         if self.ensemble is None:
             return Predictions(np.zeros((vectors.count, 0)), np.ones(vectors.count, bool))
-        cases = self.ensemble.cases(vectors)
+        cases, votes = self.ensemble.cases(vectors), votes or self.ensemble.votes(vectors)
         unfamiliar = (cases == "") | (np.isin(cases, ["both", "image"]) & (vectors.novelty > self.threshold))
-        return Predictions(self.ensemble.combine(self.ensemble.votes(vectors), cases, self.ensemble.chosen), unfamiliar)
+        return Predictions(self.ensemble.combine(votes, cases, self.ensemble.chosen), unfamiliar)
 
-    def query(self, text: str | None, images: ImageSource | Iterable[ImageSource] | None) -> Query:
-        pictures = [self.picture(image, f"image {n}") for n, image in enumerate(listed(images), 1)]
-        text = (text or "").strip()
-        if not pictures and not text:
-            raise DuoscopeError("There is nothing to search for. Give a text, an image, or both.")
-        texts = [text] * max(len(pictures), 1)
-        return Query(self, text, self.encode(pictures or [None], texts))
+    def source(self, text: str | None, images: ImageSource | Iterable[ImageSource] | None) -> Source | None:
+        named = [(image, f"image {n}") for n, image in enumerate(listed(images), 1)]
+        pictures = [self.picture(frame, name) for image, name in named for frame in spread(frames_of(image, name))]
+        texts = [(text or "").strip()] * max(len(pictures), 1)
+        return Source(self.encode(pictures or [None], texts), texts) if pictures or texts[0] else None
+
+    def query_of(
+        self,
+        given: Source | None,
+        options: SearchOptions | None = None,
+        votes: Votes | None = None,
+        found: Predictions | None = None,
+    ) -> Query:
+        """`given` is the query's text and images, if it has any, and `votes` and `found` are theirs."""
+        sources, options = [given] if given else [], options or SearchOptions()
+
+        def items(ids: Sequence[str], weight: float) -> list[Source]:
+            rows = np.array([self.index.row_of(item) for item in dict.fromkeys(ids)], int)
+            return [Source(self.indexed_vectors(rows), self.index.items.take(rows).texts, weight, rows)] if ids else []
+
+        if both := set(options.liked) & set(options.disliked):
+            raise DuoscopeError(f"The item '{min(both)}' is both liked and disliked.")
+        sources += [*items([options.item] if options.item else [], 1), *items(options.liked, LIKED)]
+        if not sources:
+            raise DuoscopeError("There is nothing to search for. Give a text, an image, or an item.")
+        return Query(self, sources + items(options.disliked, DISLIKED), votes, found)
 
     def search(
         self,
@@ -92,46 +160,44 @@ class Pipeline(Model):
         image: ImageSource | Iterable[ImageSource] | None = None,
         k: int = 10,
         fusion: str = DEFAULT_FUSION,
+        **options: Any,
     ) -> SearchResult:
-        """The `k` items most like a text, one or more example images, or both."""
-        if fusion not in get_args(Fusion):
-            raise DuoscopeError(f"There is no fusion '{fusion}'. {suggest(fusion, get_args(Fusion))}")
-        if k < 1:
-            raise DuoscopeError("k must be at least 1.")
-        return self.query(text, image).answer(fusion, k)
+        """The `k` items most like a text, one or more example images, or both.
 
-    def save(self, folder: Path) -> None:
-        writer = ModelWriter(folder)
-        places: dict[Feature, str] = {}
+        Args:
+            options: `offset`, `where`, `item`, `liked`, `disliked` and `collapse`, as in `SearchOptions`.
+        """
+        asked = SearchOptions.parse({"k": k, "fusion": fusion, **options})
+        return self.query_of(self.source(text, image), asked).answer(asked)
 
-        def place(feature: Feature) -> str:
-            if feature not in places:
-                places[feature] = f"features/{len(places)}"
-                save_feature(feature, writer, places[feature])
-            return places[feature]
-
-        features = [{"name": f.name, "part": f.part, "place": place(f)} for f in self.features()]
+    def save(self, folder: Path, earlier: ModelReader | None = None) -> None:
+        """Files that `earlier` has too are shared with it."""
+        writer = ModelWriter(folder, earlier)
+        features = [{"name": f.name, "part": f.part, "place": f"features/{n}"} for n, f in enumerate(self.features())]
+        for entry in features:
+            save_feature(self.feature(entry["name"]), writer, entry["place"])
         if self.ensemble:
             self.ensemble.save(writer)
         if self.judge:
             writer.arrays("classifier/familiarity", vars(self.judge[1]))
-        self.index.save(writer, place)
+        save_index(self.index, writer)
         writer.table("splits", self.splits.to_table())
         model = {"classes": self.classes, "features": features, "preprocessing": vars(self.preprocessing)}
-        writer.finish(self.kind, model | {"judge": self.judge and self.judge[0], "job": self.job})
+        job = self.job | {"fusion": self.blend.model_dump()}
+        writer.finish(self.kind, model | {"judge": self.judge and self.judge[0], "job": job})
 
     @classmethod
     def load(cls, reader: ModelReader) -> Self:
         model = reader.manifest.model
         places = {entry["name"]: entry["place"] for entry in model["features"]}
-        feature_at = cache(lambda place: load_feature(reader, place))
+        feature = cache(lambda name: load_feature(reader, places[name]))
         return cls(
             model["job"],
             Preprocessing(**model["preprocessing"]),
             {entry["name"]: entry["part"] for entry in model["features"]},
-            lambda name: feature_at(places[name]),
+            feature,
             Ensemble.load(reader) if model["classes"] else None,
             model["judge"] and (model["judge"], Familiarity(**reader.arrays("classifier/familiarity"))),
             lambda: SplitRecord.from_table(reader.table("splits")),
-            lambda: Index.load(reader, feature_at),
+            lambda: load_index(reader, feature),
         )

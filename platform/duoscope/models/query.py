@@ -1,67 +1,112 @@
-"""One query against a pipeline: Algorithm 1, and the systems that the paper compares it with."""
+"""One query against a pipeline: its class, each fusion's view of it, and the answer."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from duoscope.classify.ensemble import VISUAL, Case, System
-from duoscope.data.vectors import Part, Vectors
+from duoscope.classify.ensemble import VISUAL, Case, System, Votes
+from duoscope.data.vectors import Part
 from duoscope.errors import DuoscopeError
 from duoscope.models.base import Predictions
 from duoscope.schema.answers import Hit, SearchResult
-from duoscope.search.fusion import Ranking, normalised, rank, rescale, similarity
+from duoscope.schema.search import BlendSettings, SearchOptions
+from duoscope.search.blend import blend
+from duoscope.search.evidence import Evidence, Source
+from duoscope.search.fusion import Similarity, rescale, similarity, weighted_sum
+from duoscope.search.ranking import Fused, Ranking, normalised
 
 if TYPE_CHECKING:
     from duoscope.models.pipeline import Pipeline
 
+BOTH: frozenset[Part] = frozenset({"image", "text"})
+_MOST_FRAMES = 16
+Frame = TypeVar("Frame")
+
+
+def spread(frames: Sequence[Frame]) -> Sequence[Frame]:
+    """As an example, a volume is some frames from all through it."""
+    step = -(-len(frames) // _MOST_FRAMES)
+    return frames[step // 2 :: step]
+
 
 class Query:
-    """`vectors` has a row for each example image, each with the query's text; or one row for a text alone."""
+    """The first of `sources` is the query itself. Its rows' `votes` and predictions may be `found` already."""
 
-    def __init__(self, pipeline: "Pipeline", text: str, vectors: Vectors) -> None:
-        self.pipeline, self.index, self.text, self.vectors = pipeline, pipeline.index, text, vectors
-        self.parts = {name: part for name, part in self.index.parts.items() if name in vectors.matrices}
+    def __init__(
+        self,
+        pipeline: "Pipeline",
+        sources: Sequence[Source],
+        votes: Votes | None = None,
+        found: Predictions | None = None,
+    ) -> None:
+        self.pipeline, self.index, self.vectors, self._votes = pipeline, pipeline.index, sources[0].vectors, votes
+        self.evidence = Evidence(self.index, pipeline.feature, sources, pipeline.joint)
+        self.parts = {name: pipeline.parts[name] for name in self.evidence.names}
+        if not len(self.index):
+            raise DuoscopeError(f"{pipeline.name} has no items. Give it some with `duoscope index`.")
         if not self.parts:
-            have = " or ".join(sorted(set(self.index.parts.values())))
+            have = " or ".join(sorted({pipeline.parts[name] for name in self.index.columns}))
             raise DuoscopeError(f"{pipeline.name} can be searched by {have} only.")
+        self._given = frozenset(part for name, part in pipeline.parts.items() if self.vectors.has(name).any())
+        self._found = {self._given: found} if found else {}
 
-    @cached_property
-    def similarities(self) -> dict[str, np.ndarray]:
-        similarities = {}
-        for name in self.parts:
-            column, queries = self.index.column(name), self.vectors.matrices[name]
-            if column.feature is not self.pipeline.feature(name):
-                queries = column.feature.encode(column.feature.extract([self.text]))
-            similarities[name] = similarity(column, queries)
-        return similarities
-
-    def _with(self, parts: set[Part]) -> Vectors:
-        return self.vectors.only(name for name, part in self.pipeline.parts.items() if part in parts)
-
-    @cached_property
-    def prediction(self) -> Predictions:
-        return self._predict({"image", "text"})
-
-    def _predict(self, parts: set[Part]) -> Predictions:
+    def predict(self, parts: frozenset[Part] = BOTH) -> Predictions:
         """One row: the mean over the example images, or over the familiar ones if there are any."""
-        found = self.pipeline.predict_vectors(self._with(parts))
+        if (parts := parts & self._given) not in self._found:
+            if self._votes is None and self.pipeline.ensemble:
+                self._votes = self.pipeline.ensemble.votes(self.vectors)
+            vectors = self.vectors.only(self.pipeline.reading(parts))
+            self._found[parts] = self.pipeline.predict_vectors(vectors, self._votes)
+        found = self._found[parts]
         rows = ~found.unfamiliar if not found.unfamiliar.all() else found.unfamiliar
         return Predictions(found.probabilities[rows].mean(axis=0)[None], np.array([found.unfamiliar.all()]))
 
-    def weights(self, fusion: str, parts: set[Part], system: System = "mlr") -> dict[str, float]:
-        """Alpha of Eq. 6 for the query's `parts`, summing to 1."""
+    def fuse(self, fusion: str, parts: frozenset[Part] = BOTH, system: System = "mlr") -> Fused | None:
+        """None if the query has none of `parts`, which only the paper's comparisons narrow."""
+        if fusion == "blend":
+            return self.blend(self.pipeline.blend)
+        weights = self._weights(fusion, parts, system)
+        return weighted_sum(self._similarities, weights) if weights else None
+
+    def blend(self, settings: BlendSettings) -> Fused:
+        return blend(self.evidence, self.pipeline.classes, self._seen_classes, settings)
+
+    @cached_property
+    def _seen_classes(self) -> np.ndarray | None:
+        """(m,) by the images and the feedback. A word's usual modality is not what its user asked for."""
+        found = []
+        for source in self.evidence.sources if self.pipeline.classes else ():
+            if len(source.rows):
+                rows = source.rows[self.index.novelty[source.rows] <= self.pipeline.threshold]
+                found += [(source.weight / len(rows), [p[row] for p in self.index.by_class]) for row in rows]
+            elif not (seen := self.predict(frozenset({"image"}))).unfamiliar[0]:
+                found.append((source.weight, seen.probabilities[0].tolist()))
+        weights = np.array([weight for weight, _ in found])
+        # What is disliked may be of the right class, so it speaks against a class only beside what is wanted.
+        return weights @ np.array([row for _, row in found]) / weights.clip(0).sum() if (weights > 0).any() else None
+
+    @cached_property
+    def _similarities(self) -> dict[str, Similarity]:
+        similarities = {name: similarity(self.evidence, name) for name in self.parts}
+        if visual := [similarities[name] for name, part in self.parts.items() if part == "image"]:
+            scores, present = zip(*visual, strict=True)
+            similarities[VISUAL] = rescale(np.sum(scores, axis=0), present[0]), present[0]
+        return similarities
+
+    def _weights(self, fusion: str, parts: frozenset[Part], system: System) -> dict[str, float]:
+        """Alpha of Eq. 6, summing to 1. With `mlr`, this is Algorithm 1."""
         names = [name for name, part in self.parts.items() if part in parts]
         if system == "blocks":
             names = list(dict.fromkeys(VISUAL if self.parts[name] == "image" else name for name in names))
         weights = dict.fromkeys(names, 1.0)
-        ensemble, vectors = self.pipeline.ensemble, self._with(parts & set(self.parts.values()))
+        parts &= frozenset(self.parts.values())
+        ensemble, vectors = self.pipeline.ensemble, self.vectors.only(self.pipeline.reading(parts))
         if fusion == "mlr" and ensemble and (cases := ensemble.cases(vectors))[0]:
             case: Case = cases[0]
             members, table = ensemble.members(system, case), ensemble.combiners[system, case].weights
-            prediction = (
-                self.prediction if len(vectors.matrices) == len(self.vectors.matrices) else self._predict(parts)
-            )
+            prediction = self.predict(parts)
             probabilities = prediction.probabilities[0]
             if system == "blocks":
                 probabilities = ensemble.combine(ensemble.votes(vectors, members), cases, system).mean(axis=0)
@@ -71,43 +116,44 @@ class Query:
             weights = {name: learned.get(name, row.mean()) for name in names}
         return normalised(weights)
 
-    def rank(self, weights: dict[str, float], k: int, excluded: np.ndarray | None = None) -> Ranking:
-        similarities = dict(self.similarities)
-        allowed = np.zeros(len(self.index), bool)
-        for name, part in self.parts.items():
-            if name in weights or (VISUAL in weights and part == "image"):
-                allowed |= self.index.column(name).present if part == "image" else similarities[name] > 0
-        if VISUAL in weights:
-            visual = [name for name, part in self.parts.items() if part == "image"]
-            total, present = (
-                np.sum([similarities[name] for name in visual], axis=0),
-                self.index.column(visual[0]).present,
-            )
-            similarities[VISUAL] = rescale(total, present)
-        return rank(similarities, weights, k, allowed if excluded is None else allowed & ~excluded)
+    def answer(self, options: SearchOptions) -> SearchResult:
+        fused, classes = self.fuse(options.fusion), self.pipeline.classes
+        assert fused
+        allowed = self.pipeline.allowed_by(tuple(options.where)) if options.where else None
+        if hidden := [*options.disliked, *filter(None, [options.item])]:
+            allowed = np.ones(len(self.index), bool) if allowed is None else allowed.copy()
+            allowed[list(map(self.index.row_of, hidden))] = False
+        end = options.offset + options.k
+        if options.collapse:
+            from duoscope.search.collapse import collapsed
 
-    def answer(self, fusion: str, k: int) -> SearchResult:
-        weights = self.weights(fusion, {"image", "text"})
-        ranking, classes = self.rank(weights, k), self.pipeline.classes
-        hits: list[Hit] = []
-        for position, (row, score) in enumerate(zip(ranking.rows.tolist(), ranking.scores.tolist(), strict=True)):
-            record, probabilities = self.index.record(row), self.index.probabilities[row]
-            hits.append(
-                {
-                    "id": record["id"],
-                    "score": score,
-                    "contributions": {name: float(shares[position]) for name, shares in ranking.contributions.items()},
-                    "title": record["title"],
-                    "caption": record["caption"],
-                    "label": record["label"],
-                    "predicted": classes[probabilities.argmax()] if probabilities.any() else None,
-                }
-            )
-        query = self.prediction.answer(0, classes) if classes else None
+            ranking = collapsed(lambda depth: fused.rank(depth, allowed), self.index, end + 1, options.collapse)
+        else:
+            ranking = fused.rank(end + 1, allowed)
         return {
             "model": self.pipeline.name,
-            "fusion": fusion,
-            "query": query,
-            "weights": weights,
-            "hits": hits,
+            "fusion": options.fusion,
+            "query": self.predict().answer(0, classes) if classes else None,
+            "weights": fused.weights,
+            "classes": None if fused.classes is None else dict(zip(classes, fused.classes.tolist(), strict=True)),
+            "hits": self._hits(ranking.take(slice(options.offset, end))),
+            "more": len(ranking.rows) > end,
         }
+
+    def _hits(self, ranking: Ranking) -> list[Hit]:
+        names = [*self.pipeline.classes, None]
+        records = self.index.items.table.select(["id", "title", "caption", "label"]).take(ranking.rows).to_pylist()
+        shares = zip(*(values.tolist() for values in ranking.contributions.values()), strict=True)
+        columns = records, ranking.scores.tolist(), shares, self.index.predicted[ranking.rows].tolist()
+        return [
+            {
+                "id": record["id"],
+                "score": score,
+                "contributions": dict(zip(ranking.contributions, own, strict=True)),
+                "title": record["title"],
+                "caption": record["caption"],
+                "label": record["label"],
+                "predicted": names[predicted],
+            }
+            for record, score, own, predicted in zip(*columns, strict=True)
+        ]

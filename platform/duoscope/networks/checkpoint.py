@@ -2,13 +2,15 @@
 
 import json
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any, Self
 
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save
 from torch import Tensor
 
+from duoscope.data.storage import Folder
+
 Tensors = dict[str, Tensor]
+_TENSORS = ("network", "optimiser", "best", "totals")
 #: One epoch's `stage`, `epoch`, and its `train` and `val` figures.
 Epoch = dict[str, Any]
 
@@ -34,16 +36,16 @@ class Checkpoint:
     #: Sums over the epoch so far.
     totals: Tensors = field(default_factory=dict)
 
-    def save(self, folder: Path) -> None:
-        for name in ("network", "optimiser", "best", "totals"):
+    def save(self, folder: Folder) -> None:
+        for name in _TENSORS:
             tensors = {key: value.detach().cpu().contiguous() for key, value in getattr(self, name).items()}
-            save_file(tensors, folder / f"{name}.safetensors")
-        (folder / "position.json").write_text(json.dumps(asdict(self.position)))
+            folder.write(f"{name}.safetensors", save(tensors))
+        folder.write("position.json", json.dumps(asdict(self.position)).encode())
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        position = Position(**json.loads((folder / "position.json").read_text()))
-        return cls(position, **{file.stem: load_file(file) for file in folder.glob("*.safetensors")})
+    def load(cls, folder: Folder) -> Self:
+        position = Position(**json.loads(folder.read("position.json") or ""))
+        return cls(position, **{name: load(folder.read(f"{name}.safetensors") or b"") for name in _TENSORS})
 
 
 def best_validation(history: list[Epoch]) -> dict[str, float]:

@@ -1,7 +1,6 @@
 """Everything that a worker needs to train: settings, rows, and where their pixels are."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import torch
 from torch import nn
 
 from duoscope.data.attributes import Attributes
+from duoscope.data.storage import Folder
 from duoscope.networks import losses
 from duoscope.networks.models import Architecture, ScanNetwork
 from duoscope.schema.stored import Arrays, fingerprint
@@ -47,7 +47,7 @@ class Plan:
     loop: LoopSettings
     seed: int
     #: The folder of the `VectorCache` that holds the resized scans.
-    cache: Path
+    cache: Folder
     train: Rows
     val: Rows
     attributes: Attributes | None

@@ -1,11 +1,6 @@
 """The shapes of a model's answers, the same in Python, on the command line and over HTTP."""
 
-from typing import Literal
-
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
-
-Fusion = Literal["mlr", "equal"]
-DEFAULT_FUSION: Fusion = "mlr"
 
 
 class Prediction(TypedDict):
@@ -17,6 +12,8 @@ class Prediction(TypedDict):
 
 class Classification(Prediction):
     id: str
+    #: The version that answered.
+    model: str
 
 
 class Hit(TypedDict):
@@ -37,4 +34,24 @@ class SearchResult(TypedDict):
     #: None if the model has no classifier.
     query: Prediction | None
     weights: dict[str, float]
+    #: How much `blend` favoured each class, for what the text named or the images showed.
+    classes: dict[str, float] | None
     hits: list[Hit]
+    #: Whether there is another page.
+    more: bool
+
+
+class Explanation(TypedDict):
+    model: str
+    #: JPEGs in base64. There is no heat map unless the model is a network, or has one as a feature.
+    image: str
+    heat_map: str | None
+
+
+class Failure(TypedDict):
+    status: int
+    message: str
+
+
+class Error(TypedDict):
+    error: Failure

@@ -6,6 +6,7 @@ from pydantic import Field, PositiveFloat, field_validator
 
 from duoscope.schema.evaluate import JudgedTopics
 from duoscope.schema.job import Job
+from duoscope.schema.search import BlendSettings
 from duoscope.schema.settings import Listed, Settings, UserPath
 
 PAPER_FEATURES = ("cld", "ehd", "cedd", "fcth", "concept", "text")
@@ -52,6 +53,7 @@ class BuildJob(JudgedTopics, Job):
     concept: ConceptSettings = ConceptSettings()
     encoder: EncoderSettings = EncoderSettings()
     svm: SvmSettings = SvmSettings()
+    fusion: BlendSettings = BlendSettings()
 
     @field_validator("features")
     @classmethod

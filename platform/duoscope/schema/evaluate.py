@@ -1,19 +1,28 @@
 """The settings of an `evaluate`."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import PositiveFloat, model_validator
+from pydantic import PositiveFloat, field_validator, model_validator
 
-from duoscope.schema.answers import DEFAULT_FUSION, Fusion
 from duoscope.schema.job import DataSettings
-from duoscope.schema.settings import Listed, Settings, UserPath
+from duoscope.schema.locations import Location
+from duoscope.schema.search import DEFAULT_FUSION, Fusion
+from duoscope.schema.settings import Listed, Settings, refuse_unknown_keys
 
 
 class JudgedTopics(Settings):
     """Topics and their TREC judgments, for the report's retrieval table."""
 
-    topics: UserPath | None = None
-    qrels: UserPath | None = None
+    topics: Location | None = None
+    qrels: Location | None = None
+    #: The header or XML element of a topic's part, where it is one that we do not know.
+    topic_columns: dict[str, str] = {}
+
+    @field_validator("topic_columns", mode="before")
+    @classmethod
+    def _name_the_nearest_part(cls, columns: Any) -> Any:
+        refuse_unknown_keys(columns, ("id", "text", "images", "record"))
+        return columns
 
     @model_validator(mode="after")
     def _topics_need_judgments(self) -> Self:

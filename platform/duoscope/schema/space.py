@@ -84,6 +84,10 @@ class Space(Settings):
         return all(dimension.grid for dimension in self.parameters.values())
 
     @property
+    def is_fusion_search(self) -> bool:
+        return all(key.startswith("fusion.") for key in self.parameters)
+
+    @property
     def is_svm_search(self) -> bool:
         """Whether `build` can search it by itself, for each feature apart."""
         return self.parameters.keys() == SVM_KEYS and all(d.grid or d.log_uniform for d in self.parameters.values())

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeInt, model_validator
 
 from duoscope.schema.job import Job
+from duoscope.schema.locations import Location
 from duoscope.schema.settings import Listed, Settings, UserPath, assign
 
 ModelKind = Literal["finetuned", "pixel", "single-stream", "dual-stream", "inception", "inception-attributes"]
@@ -70,7 +71,7 @@ class TrainSettings(Settings):
     loss: LossSettings = LossSettings()
     train: LoopSettings = LoopSettings()
     #: A table of attributes by class or by image. By default, the shipped one for retinal OCT.
-    attributes: UserPath | None = None
+    attributes: Location | None = None
     #: A folder of pretrained weights, used instead of the hub.
     weights: UserPath | None = None
     #: A trained network to fine-tune. Its `model` and `network` settings are kept.

@@ -14,7 +14,7 @@ from duoscope.schema.train import TrainJob
 
 _TRIAL_JOBS: dict[str, type[BuildJob] | type[TrainJob]] = {"build": BuildJob, "train": TrainJob}
 #: Trials are compared on the same rows, so these are the same in all of them.
-_FIXED = ("kind", "name", "data", "start_from", "topics", "qrels")
+_FIXED = ("kind", "name", "data", "start_from", "topics", "qrels", "topic_columns")
 
 
 class TuneJob(Job):
@@ -77,5 +77,9 @@ class TuneJob(Job):
         for key, dimension in space.parameters.items():
             if key.split(".")[0] in (*_FIXED, "seed") or key == "train.workers":
                 raise DuoscopeError(f"{self.space}: {key} cannot be searched; it must be the same in every trial.")
+            if key.startswith("fusion.") and not space.is_fusion_search:
+                raise DuoscopeError(
+                    f"{self.space}: {key} is judged by MAP, so search the fusion in a space of its own."
+                )
             for value in dimension.examples():
                 self.trial(space.baseline | {key: value})

@@ -1,54 +1,39 @@
-"""Weighted sums of similarities (Eq. 6), and the ranking that they give."""
+"""The paper's fusion: a weighted sum of the features' similarities (Eq. 6)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
-from duoscope.data.vectors import Matrix
-from duoscope.search.index import Column
+from duoscope.search.evidence import Evidence
+from duoscope.search.postings import Postings
+from duoscope.search.ranking import Fused
+
+#: (n,) normalised similarities, and (n,) which items match at all.
+Similarity = tuple[np.ndarray, np.ndarray]
 
 
-def similarity(column: Column, queries: Matrix) -> np.ndarray:
-    """(n,) each item's mean similarity to the `queries`, normalised. An item that lacks the part gets 0."""
-    scores = column.scorer(queries).mean(axis=0, dtype=np.float32)
-    return rescale(scores, column.present, 0 if column.feature.part == "text" else None)
+def similarity(evidence: Evidence, name: str) -> Similarity:
+    """Each item's mean similarity to the query's examples. An item that lacks the part gets 0."""
+    column = evidence.index.columns[name]
+    if isinstance(column, Postings):
+        return evidence.keywords(name, column.cosine)
+    text = evidence.crossing(name)
+    examples = evidence.examples(name) if evidence.has(name) or text is None else (text, np.ones(1, np.float32))
+    return rescale(column.similarities(*examples), column.present), evidence.matches(name)
 
 
-def rescale(scores: np.ndarray, present: np.ndarray, zero: float | None = None) -> np.ndarray:
-    """Put the best score at 1, and the upper quartile at 0, unless the feature has a `zero` of its own.
+def rescale(scores: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """Put the best score at 1, and the upper quartile at 0.
 
     The features' scales differ, and the paper names no normalisation. The quartile, unlike the minimum, does
-    not hang on one outlier. Text keeps its zero, which means no word in common.
+    not hang on one outlier. Keywords are not rescaled so: their 0 means no word in common.
     """
     known = scores[present]
-    floors = (np.quantile(known, 0.75), known.min()) if zero is None else (zero,)
+    floors = (np.quantile(known, 0.75), known.min()) if len(known) else ()
     floor = next((floor for floor in floors if floor < known.max()), None)
     return np.zeros_like(scores) if floor is None else np.where(present, (scores - floor) / (known.max() - floor), 0)
 
 
-@dataclass
-class Ranking:
-    #: (k,) rows of the index, best first.
-    rows: np.ndarray
-    #: Each feature's share (k,) of the hits' scores.
-    contributions: dict[str, np.ndarray]
-
-    @property
-    def scores(self) -> np.ndarray:
-        return np.sum(list(self.contributions.values()), axis=0) if self.contributions else np.zeros(0)
-
-
-def normalised(weights: Mapping[str, float]) -> dict[str, float]:
-    total = sum(weights.values())
-    return {name: float(weight / total) if total else 1 / len(weights) for name, weight in weights.items()}
-
-
-def rank(similarities: Mapping[str, np.ndarray], weights: Mapping[str, float], k: int, allowed: np.ndarray) -> Ranking:
-    """The best `k` of the `allowed` (n,) items. Of equal scores, the earlier item comes first."""
-    scores = np.sum([weight * similarities[name] for name, weight in weights.items()], axis=0)
-    rows = np.flatnonzero(allowed)
-    if len(rows) > k:
-        rows = rows[scores[rows] >= np.partition(scores[rows], -k)[-k]]
-    rows = rows[np.argsort(-scores[rows], kind="stable")[:k]]
-    return Ranking(rows, {name: weight * similarities[name][rows].astype(float) for name, weight in weights.items()})
+def weighted_sum(similarities: Mapping[str, Similarity], weights: dict[str, float]) -> Fused:
+    matches = np.logical_or.reduce([similarities[name][1] for name in weights])
+    return Fused(weights, {name: weight * similarities[name][0] for name, weight in weights.items()}, matches)

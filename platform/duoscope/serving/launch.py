@@ -3,31 +3,58 @@
 import socket
 import time
 from contextlib import suppress
+from pathlib import Path
 
-from duoscope.cluster.runtime import is_embedded, runtime
+from duoscope.cluster.runtime import environment, is_embedded, runtime
 from duoscope.errors import DuoscopeError
 from duoscope.progress import log_to_file, notice, step
+from duoscope.schema.serve import ServeJob
 from duoscope.schema.stored import ModelReader
-from duoscope.workflows.models import locate
+from duoscope.serving.guard import KEY_VARIABLE, is_loopback, key_digest
+from duoscope.workflows.models import is_folder, locate
+
+#: Nothing blocks the event loop, so Serve's extra threads would only pass each request back and forth.
+SWITCHES = {
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "duoscope.serving.guard.proxy_middleware",
+}
 
 
-def serve(reference: str, port: int, replicas: int, threshold: float | None) -> None:
-    folder, name = locate(reference)
+def serve(job: ServeJob) -> None:
+    if not key_digest() and not is_loopback(job.host):
+        raise DuoscopeError(
+            f"Serving on {job.host} lets other machines in, so it needs an API key. Set {KEY_VARIABLE} to at least "
+            "16 random characters: openssl rand -hex 24"
+        )
+    folder, name = locate(job.model)
     ModelReader(folder).verify()
-    try:
-        socket.create_server(("127.0.0.1", port)).close()
-    except OSError as error:
-        raise DuoscopeError(f"Port {port} cannot be used: {error.strerror}. Choose another with --port.") from None
+    if is_folder(job.model):
+        job = job.model_copy(update={"model": str(Path(folder).absolute())})
+    if is_embedded():
+        _check_free(job.host, job.port)
 
-    with runtime():
+    with environment(SWITCHES if is_embedded() else {}), runtime():
         from duoscope.serving.deployment import deploy, withdraw
 
         log_to_file("ray", "ray.serve")
-        with step(f"Loading {name}"):
-            deploy(folder.absolute(), name, port, replicas, threshold)
-        notice(f"Serving {name} at http://127.0.0.1:{port}. Ctrl-C stops it.")
-        with suppress(KeyboardInterrupt):
-            while True:
-                time.sleep(3600)
-        if not is_embedded():  # an embedded Ray ends with everything on it
-            withdraw()
+        try:
+            with step(f"Loading {name}"):
+                deploy(job)
+            address = f"[{job.host}]" if ":" in job.host else job.host
+            notice(f"Serving {name} at http://{address}:{job.port}. Ctrl-C stops it.")
+            with suppress(KeyboardInterrupt):
+                while True:
+                    time.sleep(3600)
+        finally:
+            if not is_embedded():  # an embedded Ray ends with everything on it
+                withdraw()
+
+
+def _check_free(host: str, port: int) -> None:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise DuoscopeError(
+            f"{host}:{port} cannot be used: {error.strerror}. Choose another --port or --host."
+        ) from None

@@ -2,20 +2,24 @@
 
 import base64
 import binascii
+from collections import defaultdict
 from typing import Annotated, Any, TypeVar
 
 from fastapi import HTTPException, Request
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError, field_validator
 from starlette.datastructures import UploadFile
 
+from duoscope.data.images import Limits
 from duoscope.errors import DuoscopeError
-from duoscope.schema.answers import DEFAULT_FUSION, Fusion
+from duoscope.schema.search import SearchOptions, Several
 from duoscope.schema.settings import Settings, explain
 
 MAX_BODY_BYTES = 32 * 2**20
-MAX_IMAGES = 32
+MAX_IMAGES, MAX_FRAMES = 32, 256
 MAX_TEXT = 10_000
-MAX_K = 1000
+MAX_K, MAX_OFFSET = 1000, 10_000
+MAX_LISTED = 100
+LIMITS = Limits(frames=MAX_FRAMES, total_pixels=320_000_000, file_bytes=MAX_BODY_BYTES)
 
 
 def _as_bytes(value: Any) -> Any:
@@ -26,29 +30,35 @@ def _as_bytes(value: Any) -> Any:
         raise ValueError("send the image as a file, or in JSON as base64") from None
 
 
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
-class ClassifyRequest(Settings):
-    image: Annotated[list[Annotated[bytes, BeforeValidator(_as_bytes)]], BeforeValidator(_as_list)] = Field(
+class ImageRequest(Settings):
+    image: Annotated[list[Annotated[bytes, BeforeValidator(_as_bytes)]], Several] = Field(
         [], max_length=MAX_IMAGES, description="One or more images: files, or base64 in JSON."
     )
+
+
+class ClassifyRequest(ImageRequest):
     text: str | None = Field(None, max_length=MAX_TEXT, description="The caption, or the words to look for.")
 
 
-class SearchRequest(ClassifyRequest):
+class SearchRequest(SearchOptions, ClassifyRequest):
     k: int = Field(10, ge=1, le=MAX_K, description="How many hits.")
-    fusion: Fusion = Field(DEFAULT_FUSION, description="How the features are weighed.")
+    offset: int = Field(0, ge=0, le=MAX_OFFSET, description="How many hits to skip.")
+
+    @field_validator("where", "liked", "disliked")
+    @classmethod
+    def _not_too_many(cls, values: list[str]) -> list[str]:
+        if len(values) > MAX_LISTED or sum(map(len, values)) > 10 * MAX_TEXT:
+            raise ValueError(f"give at most {MAX_LISTED}, of {10 * MAX_TEXT:,} characters in all")
+        return values
 
 
-Fields = TypeVar("Fields", bound=ClassifyRequest)
+Fields = TypeVar("Fields", bound=ImageRequest)
 
 
 async def read_fields(request: Request, shape: type[Fields]) -> tuple[Fields, list[str]]:
     """The request's fields, and the names of its uploaded files."""
-    body = await _read_body(request)
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    body = await _read_body(request)
     try:
         if kind == "application/json":
             return shape.model_validate_json(body), []
@@ -58,33 +68,32 @@ async def read_fields(request: Request, shape: type[Fields]) -> tuple[Fields, li
         async def replay() -> dict[str, Any]:
             return {"type": "http.request", "body": body}
 
+        fields, names = defaultdict[str, list[Any]](list), []
         async with Request(request.scope, replay).form(max_part_size=MAX_BODY_BYTES) as form:
-            files = [value for value in form.getlist("image") if isinstance(value, UploadFile) and value.size]
-            fields: dict[str, Any] = {key: value for key, value in form.items() if value != ""}
-            texts = [value for value in form.getlist("image") if isinstance(value, str) and value]
-            if any(
-                isinstance(value, UploadFile) and value.filename and not value.size for value in form.getlist("image")
-            ):
-                raise DuoscopeError("image: the file is empty.")
-            fields["image"] = [await file.read() for file in files] + texts
-            return shape.model_validate(fields), [file.filename or "" for file in files]
+            for key, value in form.multi_items():
+                if isinstance(value, UploadFile) and value.filename and not value.size:
+                    raise DuoscopeError(f"{key}: the file is empty.")
+                if content := await value.read() if isinstance(value, UploadFile) else value:
+                    fields[key].append(content)
+                    names += [getattr(value, "filename", None) or ""] if key == "image" else []
+        return shape.model_validate({key: all_ if all_[1:] else all_[0] for key, all_ in fields.items()}), names
     except ValidationError as error:
         raise DuoscopeError(explain(error)) from None
 
 
 async def _read_body(request: Request) -> bytes:
-    too_large = HTTPException(413, f"The request is larger than the limit of {MAX_BODY_BYTES // 2**20} MiB.")
+    refusal = HTTPException(413, f"The request is larger than the limit of {MAX_BODY_BYTES // 2**20} MiB.")
     if int(request.headers.get("content-length") or 0) > MAX_BODY_BYTES:
-        raise too_large
+        raise refusal
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
         if len(body) > MAX_BODY_BYTES:
-            raise too_large
+            raise refusal
     return bytes(body)
 
 
-def documented(shape: type[ClassifyRequest]) -> dict[str, Any]:
+def documented(shape: type[ImageRequest]) -> dict[str, Any]:
     """The OpenAPI description of a body that `read_fields` reads."""
     content = {"schema": shape.model_json_schema()}
     return {

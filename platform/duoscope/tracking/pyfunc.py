@@ -30,7 +30,7 @@ class Predictor:
             raise DuoscopeError("Give a table with an `image` column (bytes or paths), a `text` column, or both.")
         rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
         inputs = ((str(number), row.get("image"), row.get("text") or "") for number, row in enumerate(rows))
-        return pd.DataFrame(self.model.classify_items(inputs), index=frame.index).drop(columns="id")
+        return pd.DataFrame(self.model.classify_items(inputs), index=frame.index).drop(columns=["id", "model"])
 
 
 def _load_pyfunc(path: str) -> Predictor:

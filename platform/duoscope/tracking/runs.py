@@ -4,15 +4,17 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, RunInfo, ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
 
-from duoscope.tracking.store import client, is_embedded, store_lock
+from duoscope.tracking.store import client, every_page, is_embedded, store_lock
 from duoscope.workspace import workspace
 
 
@@ -23,14 +25,16 @@ class Run:
     artifacts: str
 
     @classmethod
+    def of(cls, info: RunInfo) -> Self:
+        return cls(info.run_id, info.experiment_id, info.artifact_uri)
+
+    @classmethod
     def start(cls, experiment: str, name: str, tags: Mapping[str, str]) -> Self:
-        info = client().create_run(experiment, run_name=name, tags=dict(tags)).info
-        return cls(info.run_id, experiment, info.artifact_uri)
+        return cls.of(client().create_run(experiment, run_name=name, tags=dict(tags)).info)
 
     @classmethod
     def find(cls, run_id: str) -> Self:
-        info = client().get_run(run_id).info
-        return cls(run_id, info.experiment_id, info.artifact_uri)
+        return cls.of(client().get_run(run_id).info)
 
     @classmethod
     def reopen(cls, run_id: str) -> Self | None:
@@ -44,7 +48,7 @@ class Run:
         if info.lifecycle_stage != "active":
             return None
         client().update_run(run_id, "RUNNING")
-        return cls(run_id, info.experiment_id, info.artifact_uri)
+        return cls.of(info)
 
     def steps(self, metric: str) -> set[int]:
         return {entry.step for entry in client().get_metric_history(self.id, metric)}
@@ -54,16 +58,8 @@ class Run:
 
     def children(self) -> dict[str, tuple[Self, bool]]:
         """By name, each child and whether it is still running."""
-        found, page = {}, None
-        while page is None or page.token:
-            query = f"tags.mlflow.parentRunId = '{self.id}'"
-            page = client().search_runs([self.experiment], query, page_token=page.token if page else None)
-            for info in (run.info for run in page):
-                found[info.run_name] = (
-                    type(self)(info.run_id, self.experiment, info.artifact_uri),
-                    info.status == "RUNNING",
-                )
-        return found
+        found = every_page(partial(client().search_runs, [self.experiment], f"tags.mlflow.parentRunId = '{self.id}'"))
+        return {run.info.run_name: (self.of(run.info), run.info.status == "RUNNING") for run in found}
 
     def log_series(self, series: Mapping[str, Mapping[int, float]]) -> None:
         """Each metric's values by step, all at one time stamp, so that logging them again adds nothing."""
@@ -91,11 +87,17 @@ class Run:
     def attach(self, name: str, text: str) -> str:
         """Store a text file with the run. Returns where a person can open it."""
         client().log_text(self.id, text, name)
-        if is_local_uri(self.artifacts, is_tracking_or_registry_uri=False):
-            return str(Path(local_file_uri_to_path(self.artifacts), name))
+        if folder := local_folder(self.artifacts):
+            return str(folder / name)
         copy = workspace("reports", self.id) / name
         copy.write_text(text, encoding="utf-8")
         return str(copy)
+
+    def attached(self, name: str) -> str | None:
+        if name not in (entry.path for entry in client().list_artifacts(self.id)):
+            return None
+        with TemporaryDirectory() as folder:
+            return Path(client().download_artifacts(self.id, name, folder)).read_text(encoding="utf-8")
 
     def end(self, status: str = "FINISHED") -> None:
         client().set_terminated(self.id, status)
@@ -109,6 +111,18 @@ class Run:
             self.end("FAILED" if isinstance(error, Exception) else "KILLED")
             raise
         self.end()
+
+
+def local_folder(uri: str) -> Path | None:
+    return Path(local_file_uri_to_path(uri)) if is_local_uri(uri, is_tracking_or_registry_uri=False) else None
+
+
+def runs_of(model: str) -> list[Run]:
+    """Those that Duoscope made for the name, with the deleted ones, whose files MLflow keeps."""
+    if (experiment := client().get_experiment_by_name(model)) is None:
+        return []
+    found = every_page(partial(client().search_runs, [experiment.experiment_id], run_view_type=ViewType.ALL))
+    return [Run.of(run.info) for run in found if "data_fingerprint" in run.data.params]
 
 
 def experiment_for(model: str) -> str:

@@ -2,8 +2,10 @@
 
 import os
 import sqlite3
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import cache
+from typing import Any
 from urllib.parse import quote
 
 from filelock import FileLock
@@ -28,6 +30,13 @@ def store_lock() -> FileLock:
 
 def client() -> MlflowClient:
     return _connect(tracking_uri())
+
+
+def every_page(search: Callable[..., Any]) -> Iterator[Any]:
+    page = search()
+    yield from page
+    while page.token:
+        yield from (page := search(page_token=page.token))
 
 
 @cache

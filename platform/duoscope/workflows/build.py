@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -33,11 +33,20 @@ from duoscope.workflows.index import make_index
 from duoscope.workflows.models import earlier_splits, load_network
 from duoscope.workflows.recording import headline_tags, record_results, register_model, resumable_run
 
+if TYPE_CHECKING:
+    from duoscope.workflows.fusion_search import FusionSearch
 
-def build(job: BuildJob, parent: Run | None = None, preface: Sequence[Section] = ()) -> dict[str, Any]:
+
+def build(
+    job: BuildJob, parent: Run | None = None, preface: Sequence[Section] = (), search: "FusionSearch | None" = None
+) -> dict[str, Any]:
+    """With a `search`, the fusion is tuned on some of the job's topics, and only the others are reported on."""
     work = Build(job)
+    key = (
+        fingerprint(work.key(), search.job.model_dump(mode="json"), search.split(work.topics)[1][1]) if search else None
+    )
     collection, training = work.collection, work.training
-    with resumable_run(work.key(), work.described, collection, parent, twins=True) as (run, folder):
+    with resumable_run(key or work.key(), work.described, collection, parent, twins=True) as (run, folder):
         with runtime() if training else nullcontext():
             extracted = fill_cache(work.extraction)
             with step("Encoding", quiet=True):
@@ -62,6 +71,9 @@ def build(job: BuildJob, parent: Run | None = None, preface: Sequence[Section] =
                 lambda: splits,
             )
             pipeline.index = make_index(pipeline, work.extraction, vectors, known)
+        if search:
+            work.topics = search.run(pipeline, work.topics, run, folder)
+            work.described["fusion"], preface = pipeline.blend.model_dump(), search.sections
 
         with step("Evaluating"):
             report = Report(job.name, f"A pipeline built on {job.data.path.name}. Run {run.id}.", notes=work.notes)
@@ -98,7 +110,7 @@ class Build:
         self.collection = collection = assign_splits(collection, job.data, self._earlier, need_val=bool(networks))
         self.training = Training(collection, job, self._seen) if collection.label_counts else None
         self.notes += self.training.notes if self.training else []
-        self.topics = read_judged_topics(job.topics, job.qrels, collection) if job.topics and job.qrels else None
+        self.topics = read_judged_topics(job, collection)
 
         has = {"image": collection.has("image").any(), "text": any(collection.texts)}
         self.features = [

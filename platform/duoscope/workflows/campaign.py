@@ -1,6 +1,5 @@
 """Which trial runs next, and what becomes of it: first the search, then the finalists on fresh seeds."""
 
-import shutil
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -86,11 +85,11 @@ class Campaign:
             trial.state = "failed" if error else "pruned" if trial.score is None else "complete"
             trial.error, trial.ended = error, self.journal.elapsed
         self.journal.record(trial)
-        shutil.rmtree(self._scratch(name), ignore_errors=True)
-        kept = {finalist.number for finalist in self.finalists()}
+        self._scratch(name).remove()
+        kept, stored = {finalist.number for finalist in self.finalists()}, self.journal.folder.names("weights-")
         for other in self.trials:
-            if other.state != "running" and other.number not in kept:
-                shutil.rmtree(self.journal.weights(other), ignore_errors=True)
+            if other.state != "running" and other.number not in kept and self.journal.weights(other).name in stored:
+                self.journal.weights(other).remove()
         self.on_change(trial)
 
     def finalists(self) -> list[Trial]:

@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from dataclasses import astuple
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from duoscope.cluster.extract import extract_all
 from duoscope.data.collection import Collection
 from duoscope.data.perturbation import Perturbed
 from duoscope.data.splits import SplitRecord, deal, identities, units
+from duoscope.data.storage import Folder
 from duoscope.data.vectors import Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature
@@ -25,7 +25,6 @@ from duoscope.progress import notice, step
 from duoscope.schema.build import BuildJob
 from duoscope.schema.stored import fingerprint
 from duoscope.tracking.runs import Run
-from duoscope.workspace import atomically
 
 MOST_CLASSES = 200
 _MOST_PERTURBED, _MOST_ROWS_TO_SEARCH, _MOST_ROWS_TO_COMBINE = 200, 4000, 20_000
@@ -90,7 +89,7 @@ class Training:
         grid, refine = (self.svm.gamma, self.svm.C), bool(self.svm.refine)
         return problems, {name: SvmSearch(name, *grid, one.scored_folds, refine) for name, one in problems.items()}
 
-    def search(self, run: Run, folder: Path) -> int:
+    def search(self, run: Run, folder: Folder) -> int:
         """Search C and gamma for each SVM on Ray Tune, logging each trial under `run`. Returns how many there were.
 
         Trials are kept in `folder` as they end, and those found there do not run again.
@@ -112,19 +111,19 @@ class Training:
                 child.end()
 
         def on_trial(trial: SvmTrial, accuracies: np.ndarray) -> None:
-            with atomically(folder / f"svm-{fingerprint(astuple(trial))}.json") as file:
-                file.write_text(json.dumps([*astuple(trial), accuracies.tolist()]))
+            record = json.dumps([*astuple(trial), accuracies.tolist()])
+            folder.write(f"svm-{fingerprint(astuple(trial))}.json", record.encode())
             publish(trial, accuracies)
 
-        for file in folder.glob("svm-*.json"):
-            machine, gamma, costs, folds, accuracies = json.loads(file.read_text())
+        for record in folder.contents("svm-"):
+            machine, gamma, costs, folds, accuracies = json.loads(record)
             trial = SvmTrial(machine, gamma, tuple(costs), tuple(folds))
             searches[machine].earlier[trial] = np.array(accuracies)
             publish(trial, np.array(accuracies))
         with step(f"Searching C and gamma for {len(problems)} SVMs"):
             search_svms(problems, searches, on_trial)
         self.surfaces = {name: search.surface for name, search in searches.items()}
-        return len(list(folder.glob("svm-*.json")))
+        return len(folder.names("svm-"))
 
     def search_here(self) -> None:
         """The same search in this process, for a build that is itself a trial."""

@@ -14,7 +14,6 @@ from duoscope.schema.train import CompareJob
 from duoscope.workflows.planning import Study
 from duoscope.workflows.recording import record_results, resumable_run
 from duoscope.workflows.train import check_fits, fit, measure, training_run
-from duoscope.workspace import atomically
 
 METRICS = {"macro_precision": "Precision", "macro_recall": "Recall", "macro_f1": "F1", "accuracy": "Accuracy"}
 
@@ -32,15 +31,15 @@ def compare(job: CompareJob) -> dict[str, Any]:
             check_fits(prepared)
         with resumable_run(key, described, study.collection) as (parent, folder):
             for number, ((variant, seed), prepared) in enumerate(trainings.items()):
-                if not (done := folder / f"{number}.json").exists():
+                if (done := folder.read(f"{number}.json")) is None:
                     notice(f"{variant}, seed {seed} ({number + 1} of {len(trainings)})")
                     with training_run(study, prepared, parent) as (run, scratch):
                         run.tag("mlflow.runName", f"{variant}, seed {seed}")
                         _, metrics, report = measure(study, prepared, fit(prepared, run, scratch), run)
                         record_results(run, metrics, report)
-                        with atomically(done) as file:
-                            file.write_text(json.dumps({name: metrics["classification"][name] for name in METRICS}))
-                scores[variant].append(json.loads(done.read_text()))
+                        done = json.dumps({name: metrics["classification"][name] for name in METRICS}).encode()
+                        folder.write(f"{number}.json", done)
+                scores[variant].append(json.loads(done))
 
             table = {
                 variant: {name: _spread([row[name] for row in rows]) for name in METRICS}

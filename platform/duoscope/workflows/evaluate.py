@@ -19,20 +19,22 @@ from duoscope.evaluation.pipeline_sections import add_classifiers, add_retrieval
 from duoscope.evaluation.report import Report
 from duoscope.evaluation.retrieval import ask_topics, class_topics, compare_systems, read_judged_topics
 from duoscope.evaluation.sections import add_classification
-from duoscope.features.extraction import Extraction, encode_inputs
+from duoscope.features.extraction import Extraction
 from duoscope.models.base import Model
 from duoscope.models.pipeline import Pipeline
 from duoscope.progress import notice, step
-from duoscope.schema.answers import DEFAULT_FUSION
 from duoscope.schema.evaluate import Evaluation
 from duoscope.schema.job import DataSettings
+from duoscope.schema.search import DEFAULT_FUSION
 from duoscope.workflows.models import load
 from duoscope.workflows.recording import record_results, start_run
+from duoscope.workspace import in_use
 
 if TYPE_CHECKING:
     from duoscope.models.network import Network
 
 
+@in_use()
 def evaluate(reference: str | Path, settings: Evaluation) -> dict[str, Any]:
     model = load(reference, settings.threshold)
     return _evaluate_pipeline(model, settings) if isinstance(model, Pipeline) else _evaluate_network(model, settings)
@@ -55,9 +57,7 @@ def _evaluate_network(model: Any, settings: Evaluation) -> dict[str, Any]:
 
 
 def _evaluate_pipeline(pipeline: Pipeline, settings: Evaluation) -> dict[str, Any]:
-    topics = None
-    if settings.topics and settings.qrels:
-        topics = read_judged_topics(settings.topics, settings.qrels, pipeline.index.items)
+    topics = read_judged_topics(settings, pipeline.index.items)
     collection = load_collection(settings.data) if settings.data else pipeline.index.items
     rows, described, left_out = unseen_rows(pipeline, collection)
     if not topics or settings.data:
@@ -69,7 +69,7 @@ def _evaluate_pipeline(pipeline: Pipeline, settings: Evaluation) -> dict[str, An
         fill_cache(extraction)
         vectors = extraction.vectors(pipeline.features(), pipeline.judge)
     else:
-        vectors = _indexed_vectors(pipeline, np.flatnonzero(rows), items.texts)
+        vectors = pipeline.indexed_vectors(np.flatnonzero(rows))
 
     with step("Evaluating"):
         report = start_report(pipeline, collection, left_out)
@@ -89,8 +89,7 @@ def unseen_rows(model: Model, collection: Collection, *, kept: bool = False) -> 
     None is left out of a leaking split that the user chose to have `kept`.
     """
     rows, described = held_out_rows(collection) if collection.has("split").any() else (collection.has("label"), "rows")
-    # Only a network makes choices on its val rows.
-    seen = np.isin(np.array(model.splits.lookup(collection), object), ["train", "val"][: 1 + (model.kind == "network")])
+    seen = np.isin(np.array(model.splits.lookup(collection), object), model.fitted_splits)
     seen &= not kept
     return rows & ~seen, described, int((rows & seen).sum())
 
@@ -165,14 +164,3 @@ def assess_pipeline(
         retrieval["judgments"] = "given" if topics else "same class"
         add_retrieval(report, retrieval)
     return {"classification": classification, "retrieval": retrieval}
-
-
-def _indexed_vectors(pipeline: Pipeline, rows: np.ndarray, texts: list[str]) -> Vectors:
-    """The classifier's vectors of indexed items, which need no image file."""
-    vectors = encode_inputs(pipeline.features(["text"]), [], texts)
-    vectors.novelty = pipeline.index.novelty[rows]
-    for name, part in pipeline.index.parts.items():
-        if part == "image":
-            column = pipeline.index.column(name)
-            vectors.matrices[name], vectors.present[name] = column.vectors[rows], column.present[rows]
-    return vectors

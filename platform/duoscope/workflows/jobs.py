@@ -6,26 +6,27 @@ from pkgutil import resolve_name
 from typing import Any
 
 from duoscope.errors import DuoscopeError, suggest
-from duoscope.schema.job import Job
-from duoscope.schema.settings import assign, find_preset, read_yaml
+from duoscope.schema.settings import Settings, assign, find_preset, read_yaml
+from duoscope.workspace import in_use
 
 #: Each kind of job's settings, and its workflow.
 KINDS = {
     "build": ("duoscope.schema.build:BuildJob", "duoscope.workflows.build:build"),
     "train": ("duoscope.schema.train:TrainJob", "duoscope.workflows.train:train"),
     "tune": ("duoscope.schema.tune:TuneJob", "duoscope.workflows.tune:tune"),
+    "index": ("duoscope.schema.index:IndexJob", "duoscope.workflows.index:index"),
     "compare": ("duoscope.schema.train:CompareJob", "duoscope.workflows.compare:compare"),
 }
 
 
-def make_job(changes: Mapping[str, Any], file: str | Path | None = None) -> Job:
+def make_job(changes: Mapping[str, Any], file: str | Path | None = None) -> Any:
     """The job of a file or preset, if one is given, with `changes` applied. Their keys may be dotted."""
     path = find_preset(file, "jobs") if file else None
     written = assign({}, _expanded(read_yaml(path))) if path else {}
     kind = str(changes.get("kind") or written.get("kind") or "build")
     if kind not in KINDS:
         raise DuoscopeError(f"{path or 'Settings'}: there is no kind of job '{kind}'. {suggest(kind, KINDS)}")
-    settings: type[Job] = resolve_name(KINDS[kind][0])
+    settings: type[Settings] = resolve_name(KINDS[kind][0])
     if path:
         written = settings.anchor(written, path.parent)
     return settings.parse(assign(written, _expanded(changes)), path)
@@ -38,5 +39,6 @@ def _expanded(values: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def run_job(job: Job) -> dict[str, Any]:
+@in_use()
+def run_job(job: Any) -> dict[str, Any]:
     return resolve_name(KINDS[job.kind][1])(job)

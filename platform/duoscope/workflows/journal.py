@@ -1,19 +1,18 @@
 """A campaign's trials on disk and in MLflow, whole at whatever point it is killed."""
 
 import time
-from pathlib import Path
 
+from duoscope.data.storage import Folder
 from duoscope.schema.trial import Trial
 from duoscope.tracking.runs import Run
-from duoscope.workspace import atomically
 
 
 class Journal:
     """The files are the truth. Each is written before MLflow hears of it, and telling MLflow twice does no harm."""
 
-    def __init__(self, folder: Path, parent: Run, metric: str) -> None:
+    def __init__(self, folder: Folder, parent: Run, metric: str) -> None:
         self.folder, self.parent, self.metric = folder, parent, metric
-        found = (Trial.model_validate_json(file.read_bytes()) for file in folder.glob("trial-*.json"))
+        found = map(Trial.model_validate_json, folder.contents("trial-"))
         self.trials = sorted(found, key=lambda trial: trial.number)
         self._began = time.monotonic() - max((trial.ended for trial in self.trials), default=0)
         children = parent.children()
@@ -26,12 +25,11 @@ class Journal:
     def elapsed(self) -> float:
         return time.monotonic() - self._began
 
-    def weights(self, trial: Trial) -> Path:
+    def weights(self, trial: Trial) -> Folder:
         return self.folder / f"weights-{trial.number}"
 
     def record(self, trial: Trial) -> None:
-        with atomically(self.folder / f"trial-{trial.number}.json") as file:
-            file.write_text(trial.model_dump_json(), encoding="utf-8")
+        self.folder.write(f"trial-{trial.number}.json", trial.model_dump_json().encode())
         if trial.number == len(self.trials):
             self.trials.append(trial)
         self._publish(trial)

@@ -1,6 +1,5 @@
 """Finding, registering and managing models."""
 
-import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,23 +7,26 @@ from duoscope.data.splits import SplitRecord
 from duoscope.errors import DuoscopeError
 from duoscope.models.base import Model
 from duoscope.models.loading import open_model
-from duoscope.schema.stored import MANIFEST, ModelReader
-from duoscope.workspace import atomically
+from duoscope.schema.stored import MANIFEST
 
 if TYPE_CHECKING:
     from duoscope.models.network import Network
     from duoscope.models.pipeline import Pipeline
 
 
+def is_folder(reference: str | Path) -> bool:
+    """A plain name means the registry, even beside a folder of images with that name."""
+    path = Path(reference).expanduser()
+    return (path / MANIFEST).is_file() or isinstance(reference, Path) or path.name != reference
+
+
 def locate(reference: str | Path) -> tuple[Path, str]:
     """A model's folder and its exact name. An exported folder is found without MLflow."""
-    path = Path(reference).expanduser()
-    # A plain name means the registry, even beside a folder of images with that name.
-    if (path / MANIFEST).is_file() or isinstance(reference, Path) or path.name != reference:
-        return path, str(reference)
+    if is_folder(reference):
+        return Path(reference).expanduser(), str(reference)
     from duoscope.tracking import registry
 
-    version = registry.resolve(reference)
+    version = registry.resolve(str(reference))
     return version.folder(), str(version)
 
 
@@ -74,27 +76,3 @@ def list_models() -> list[dict[str, Any]]:
     from duoscope.tracking import registry
 
     return registry.listing()
-
-
-def promote(reference: str) -> dict[str, Any]:
-    """Make a version the champion: the one that its plain name stands for."""
-    from duoscope.tracking import registry
-
-    version = registry.resolve(reference)
-    registry.set_alias(version, registry.CHAMPION)
-    return {"model": str(version)}
-
-
-def export(reference: str | Path, out: str | Path) -> dict[str, Any]:
-    """Copy a model to the new folder `out`, which loads anywhere with no registry and no network."""
-    folder, name = locate(reference)
-    ModelReader(folder).verify()
-    out = Path(out).absolute()
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise DuoscopeError(f"{out} already exists. Export to a new or empty folder.")
-    try:
-        with atomically(out) as scratch:
-            shutil.copytree(folder, scratch)
-    except OSError as error:
-        raise DuoscopeError(f"{out} cannot be written: {error}") from None
-    return {"model": name, "folder": str(out)}

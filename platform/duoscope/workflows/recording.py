@@ -1,7 +1,6 @@
 """What every job leaves in MLflow: one run, its job, its report and a registry version."""
 
 import itertools
-import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,17 +10,20 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+from duoscope.data.catalogue import remember
 from duoscope.data.collection import Collection
+from duoscope.data.storage import Folder, storage
 from duoscope.errors import DeadEnd, DuoscopeError
 from duoscope.evaluation.report import Report
 from duoscope.progress import notice
 from duoscope.schema.stored import fingerprint
 from duoscope.tracking import registry
 from duoscope.tracking.runs import Run, experiment_for
-from duoscope.workspace import atomically, workspace
+from duoscope.workspace import workspace
 
 
 def start_run(name: str, kind: str, job: Mapping[str, Any], collection: Collection, parent: Run | None = None) -> Run:
+    remember(name, collection)
     run = parent.child(kind) if parent else Run.start(experiment_for(name), kind, {"duoscope.kind": kind})
     run.log(params={**job, "data_fingerprint": collection.fingerprint(), "items": len(collection)})
     run.attach("job.yaml", yaml.safe_dump(dict(job), sort_keys=False, allow_unicode=True))
@@ -31,7 +33,7 @@ def start_run(name: str, kind: str, job: Mapping[str, Any], collection: Collecti
 @contextmanager
 def resumable_run(
     key: str, job: Mapping[str, Any], collection: Collection, parent: Run | None = None, *, twins: bool = False
-) -> Iterator[tuple[Run, Path]]:
+) -> Iterator[tuple[Run, Folder]]:
     """A run, and a folder for its progress, that a killed job with the same `key` gets back.
 
     The folder is removed when the job ends well, or in a way that running it again would not mend. While the
@@ -39,27 +41,24 @@ def resumable_run(
     """
     for twin in itertools.count():
         name = fingerprint(key, parent and parent.id, twin)
-        folder, lock = workspace("checkpoints") / name, FileLock(workspace("locks") / name)
+        folder, lock = storage("checkpoints", name), FileLock(workspace("locks") / name)
         with suppress(Timeout):
             lock.acquire(blocking=False)
             break
         if not twins:
             raise DuoscopeError(f"The very same job, {job['name']}, is running in this workspace already.")
     try:
-        marker = folder / "run-id"
-        if marker.exists() and (run := Run.reopen(marker.read_text())):
+        if (marker := folder.read("run-id")) and (run := Run.reopen(marker.decode())):
             notice(f"Resuming run {run.id}.")
         else:
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
+            folder.remove()
             run = start_run(job["name"], job["kind"], job, collection, parent)
-            with atomically(marker) as scratch:
-                scratch.write_text(run.id)
+            folder.write("run-id", run.id.encode())
         with run.active():
             yield run, folder
-        shutil.rmtree(folder)
+        folder.remove()
     except DeadEnd:
-        shutil.rmtree(folder)
+        folder.remove()
         raise
     finally:
         lock.release()

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from duoscope.cluster.runtime import live_nodes
 from duoscope.data.collection import Collection
 from duoscope.data.reading import load_collection
 from duoscope.data.splits import deal, units
+from duoscope.data.storage import Folder
 from duoscope.errors import DuoscopeError
 from duoscope.evaluation.report import Section
 from duoscope.schema.build import BuildJob
@@ -39,7 +39,7 @@ class Networks:
         gpus = self.job.gpus or (1 if self.resolved.encoder else 0.25)
         return place_trials(live_nodes(), trials, self.resolved.train.workers or 1, gpus, 3 * 2**30)
 
-    def work(self, job: Any, placement: Placement, keep: Path | None, scratch: Path) -> Work:
+    def work(self, job: Any, placement: Placement, keep: Folder | None, scratch: Folder) -> Work:
         from duoscope.cluster.trials import NetworkTrial
 
         plans = []
@@ -50,13 +50,13 @@ class Networks:
             plans = [replace(plan, loop=plan.loop.model_copy(update={"checkpoint_seconds": np.inf})) for plan in plans]
         return NetworkTrial(plans, self.job.metric, None if self.job.folds else keep, placement.worker, scratch)
 
-    def finish(self, job: Any, kept: Path, run: Run, preface: Sequence[Section]) -> tuple[dict[str, Any], Any]:
+    def finish(self, job: Any, kept: Folder, run: Run, preface: Sequence[Section]) -> tuple[dict[str, Any], Any]:
         """Register the winner. Returns the result, and the job with every setting chosen."""
         from duoscope.networks.checkpoint import Checkpoint
         from duoscope.workflows.train import fit, publish
 
         prepared = self.study.prepare(job)
-        trained = fit(prepared, run, kept.parent) if self.job.folds else Checkpoint.load(kept)
+        trained = fit(prepared, run, kept) if self.job.folds else Checkpoint.load(kept)
         return publish(self.study, prepared, trained, run, preface), prepared.job
 
 
@@ -85,14 +85,14 @@ class Pipelines:
         fill_cache(self._baseline.extraction)
         return place_trials(live_nodes(), trials, 1, 0, 3 * 2**30)
 
-    def work(self, job: Any, placement: Placement, keep: Path | None, scratch: Path) -> Work:
+    def work(self, job: Any, placement: Placement, keep: Folder | None, scratch: Folder) -> Work:
         fill_cache((one := Build(job, self._checked)).extraction, local=True)
         assert one.training
         fitted = one.fit_features()
         one.training.prepare(fitted, one.extraction.vectors(fitted.values()))
         return _BuildTrial(one.training, self.job.metric)
 
-    def finish(self, job: Any, kept: Path, run: Run, preface: Sequence[Section]) -> tuple[dict[str, Any], Any]:
+    def finish(self, job: Any, kept: Folder, run: Run, preface: Sequence[Section]) -> tuple[dict[str, Any], Any]:
         return build(job, run, preface), Build(job, self._checked).job
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from duoscope.cluster.extract import extract_all
 from duoscope.cluster.runtime import runtime
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.data.perturbation import Perturbed
+from duoscope.data.storage import Folder
 from duoscope.evaluation.network_sections import curves_section, reconstruction_section
 from duoscope.evaluation.report import Report, Section
 from duoscope.evaluation.sections import data_section, job_section
@@ -45,14 +45,14 @@ def check_fits(prepared: Prepared) -> None:
 
 
 @contextmanager
-def training_run(study: Study, prepared: Prepared, parent: Run | None = None) -> Iterator[tuple[Run, Path]]:
+def training_run(study: Study, prepared: Prepared, parent: Run | None = None) -> Iterator[tuple[Run, Folder]]:
     job = prepared.job
     key = fingerprint(job.name, prepared.plan.fingerprint(), study.collection.fingerprint())
     with resumable_run(key, job.model_dump(mode="json"), study.collection, parent) as resumed:
         yield resumed
 
 
-def fit(prepared: Prepared, run: Run, folder: Path) -> Checkpoint:
+def fit(prepared: Prepared, run: Run, folder: Folder) -> Checkpoint:
     from duoscope.cluster.train import train_on_ray
 
     logged = run.steps("epoch")

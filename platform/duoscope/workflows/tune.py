@@ -21,6 +21,7 @@ from duoscope.schema.tune import TuneJob
 from duoscope.tracking.runs import Run
 from duoscope.workflows.build import build
 from duoscope.workflows.campaign import Campaign
+from duoscope.workflows.fusion_search import FusionSearch
 from duoscope.workflows.journal import Journal
 from duoscope.workflows.recording import resumable_run
 from duoscope.workflows.sampling import importances
@@ -32,6 +33,8 @@ def tune(job: TuneJob) -> dict[str, Any]:
     baseline = job.trial(space.baseline)
     if space.is_svm_search:
         return _tune_svms(job)
+    if space.is_fusion_search:
+        return _tune_fusion(job, space)
     subject = Pipelines(job, baseline) if isinstance(baseline, BuildJob) else Networks(job, baseline)
     described = job.model_dump(mode="json")
     key = fingerprint(described, space.model_dump(), subject.key, subject.collection.fingerprint())
@@ -75,6 +78,14 @@ def _tune_svms(job: TuneJob) -> dict[str, Any]:
     assert isinstance(trial, BuildJob)
     result = build(trial)
     return result | {"job_file": _write_job(Run.find(result["run_id"]), trial.model_dump(mode="json"))}
+
+
+def _tune_fusion(job: TuneJob, space: Space) -> dict[str, Any]:
+    baseline, search = job.trial(space.baseline), FusionSearch(job, space)
+    assert isinstance(baseline, BuildJob)
+    result = build(baseline, search=search) | search.result
+    (run := Run.find(result["run_id"])).log({"best": result["best"]})
+    return result | {"job_file": _write_job(run, job.trial(result["best"]).model_dump(mode="json"))}
 
 
 def _write_job(run: Run, job: dict[str, Any]) -> str:

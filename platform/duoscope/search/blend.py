@@ -1,0 +1,80 @@
+"""The default fusion: keywords first, and among equally good matches, the right class and the most alike image."""
+
+from functools import partial
+
+import numpy as np
+
+from duoscope.schema.search import BlendSettings
+from duoscope.search.column import Column
+from duoscope.search.evidence import Evidence
+from duoscope.search.filters import CLASS
+from duoscope.search.naming import named_classes
+from duoscope.search.postings import Postings
+from duoscope.search.ranking import Dot, Fused, Share, normalised
+
+#: A less probable class of the query costs a pass over the index, and moves no hit.
+_LEAST_PROBABILITY = 0.01
+#: A text's best images are about this many standard deviations above the rest.
+_CROSSING_SPREAD = 4
+
+
+def blend(evidence: Evidence, classes: list[str], seen: np.ndarray | None, settings: BlendSettings) -> Fused:
+    """`seen` (m,) is what the query's images and the feedback say of its class. A class that its text names wins."""
+    index = evidence.index
+    named, keywords, nothing_else = named_classes(evidence.text, classes)
+    wanted = seen if named is None else named
+
+    # Images speak against what was disliked even where the query has none.
+    names = [name for name in index.columns if name in evidence.names or evidence.has_examples(name)]
+    images = [name for name in names if evidence.feature(name).part == "image" and evidence.has_examples(name)]
+    sizes = {
+        name: 1.0
+        if isinstance(index.columns[name], Postings)
+        else (name in images) * settings.image / max(len(images), 1)
+        + (name not in images or evidence.crossing(name) is not None) * settings.meaning
+        for name in names
+    }
+    if wanted is not None and settings.classes:
+        # The best match of a long text stands out less, and a class that was not asked for must not drown it.
+        sizes[CLASS] = settings.classes / (1 if named is not None else evidence.words**0.5)
+    weights, total = normalised(sizes), sum(sizes.values())
+
+    shares: dict[str, Share] = {}
+    matches = np.zeros(len(index), bool)
+    for name in names:
+        if isinstance(column := index.columns[name], Postings):
+            scores, found = evidence.keywords(name, partial(column.bm25, settings=settings), keywords)
+            shares[name] = np.multiply(scores, np.float32(weights[name]), out=scores)
+        else:
+            size = settings.image / len(images) if name in images else settings.meaning
+            shares[name] = _likeness(evidence, name, column, size / total, settings.meaning / total)
+            found = evidence.matches(name)
+        matches |= found
+    if wanted is not None and CLASS in weights:
+        shares[CLASS] = agreement = np.zeros(len(index), np.float32)
+        for number in np.flatnonzero(np.abs(wanted) >= _LEAST_PROBABILITY):
+            agreement += index.by_class[number] * np.float32(weights[CLASS] * wanted[number])
+    if named is not None and nothing_else:
+        matches |= np.isin(index.predicted, np.flatnonzero(named))
+    return Fused(weights, shares, matches, wanted)
+
+
+def _likeness(evidence: Evidence, name: str, column: Column, weight: float, crossing_weight: float) -> Share:
+    """Similarities, scaled so that an example has 1 with itself, and 0 with the collection's usual item."""
+    feature, queries, factors, usual = evidence.feature(name), [], [], []
+    if not len(column.anchors):
+        return np.zeros(len(column.present), np.float32)
+    if evidence.has_examples(name):
+        vectors, weights = evidence.examples(name)
+        means = feature.scorer(column.anchors)(vectors).mean(axis=1)
+        spans = feature.scorer(vectors)(vectors).diagonal() - means
+        queries, factors, usual = [vectors], [weight * weights / np.where(spans > 1e-6, spans, np.inf)], [means]
+    if (text := evidence.crossing(name)) is not None:
+        scores = text @ column.anchors.T
+        spread = _CROSSING_SPREAD * max(scores.std(), 0.01)
+        queries, factors, usual = [*queries, text], [*factors, [crossing_weight / spread]], [*usual, [scores.mean()]]
+    vectors, scales = np.concatenate(queries), np.concatenate(factors).astype(np.float32)
+    offset = -float(scales @ np.concatenate(usual))
+    if feature.by_dot_product:
+        return Dot(column, scales @ vectors, offset)
+    return np.where(column.present, column.similarities(vectors, scales) + np.float32(offset), 0)

@@ -1,0 +1,44 @@
+"""Keeping only the best hit of each group, or of each set of near-duplicates."""
+
+from collections.abc import Callable, Collection
+
+import numpy as np
+
+from duoscope.data.images import open_frame
+from duoscope.data.looks import ALIKE, DIMENSIONS, direction, look_at
+from duoscope.errors import DuoscopeError
+from duoscope.search.index import Index
+from duoscope.search.ranking import Ranking
+
+#: Each hit is compared with every better one that was kept.
+MOST_HITS = 5000
+
+
+def collapsed(rank: Callable[[int], Ranking], index: Index, k: int, by: Collection[str]) -> Ranking:
+    """The first `k` hits that repeat no better one. `rank` gives the best so many."""
+    if k > MOST_HITS:
+        raise DuoscopeError(f"A collapsed search reaches {MOST_HITS:,} hits at most. Lower k or the offset.")
+    kept: list[int] = []
+    seen: set[tuple[str, str | bytes]] = set()
+    looks = np.zeros((k, DIMENSIONS), np.float32)
+    start, depth = 0, 2 * k
+    while True:
+        ranking = rank(depth)
+        items = index.items.take(ranking.rows[start:])
+        for place, (group, text) in enumerate(zip(items["group"], items.texts, strict=True), start):
+            keys: set[tuple[str, str | bytes]] = {("group", group)} if "group" in by and group else set()
+            if not seen.isdisjoint(keys):
+                continue
+            if "duplicates" in by:
+                jpeg = index.thumbnail(int(ranking.rows[place]))
+                keys.add(("content", jpeg or text))
+                looks[len(kept)] = direction(look_at(open_frame(jpeg))) if jpeg else 0
+                if not seen.isdisjoint(keys) or (looks[: len(kept)] @ looks[len(kept)] > ALIKE).any():
+                    continue
+            seen |= keys
+            kept.append(place)
+            if len(kept) == k:
+                break
+        if len(kept) == k or len(ranking.rows) < depth:
+            return ranking.take(np.array(kept, int))
+        start, depth = depth, 4 * depth

@@ -1,0 +1,69 @@
+"""Several requests through a model at once. Each ends in its own answer or its own error."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from duoscope.features.base import Picture
+from duoscope.models.base import Model, Predictions
+from duoscope.models.pipeline import Pipeline
+from duoscope.schema.search import SearchOptions
+from duoscope.search.evidence import Source
+
+
+@dataclass
+class Task:
+    """A request, decoded: a row for each image, or one for a text alone; none for a search by item."""
+
+    model: Model
+    ids: list[str]
+    pictures: list[Picture | None]
+    texts: list[str]
+    #: None to classify.
+    search: SearchOptions | None = None
+
+
+def answer_all(tasks: Sequence[Task]) -> list[Any]:
+    """Each task's answer, or the exception that is its own."""
+    answers: list[Any] = []
+    for _, same_version in itertools.groupby(tasks, lambda task: task.model):
+        together = list(same_version)
+        try:
+            answers += _answer(together)
+        except Exception as error:
+            answers += [error] if len(together) == 1 else [answer_all([task])[0] for task in together]
+    return answers
+
+
+def _answer(tasks: list[Task]) -> list[Any]:
+    model = tasks[0].model
+    pictures = [picture for task in tasks for picture in task.pictures]
+    texts = [text for task in tasks for text in task.texts]
+    spans = np.split(np.arange(len(texts)), np.cumsum([len(task.texts) for task in tasks])[:-1])
+    if isinstance(model, Pipeline):
+        vectors = model.encode(pictures, texts)
+        votes = model.ensemble.votes(vectors) if model.ensemble else {}
+        found = model.predict_vectors(vectors, votes)
+    else:
+        found = model.predict(pictures, texts)
+
+    def finish(task: Task, rows: np.ndarray) -> Any:
+        own = Predictions(found.probabilities[rows], found.unfamiliar[rows])
+        if task.search is None or not isinstance(model, Pipeline):
+            return model.completed(model.answers(task.ids, own), any(task.pictures))
+        if not len(rows):
+            return model.query_of(None, task.search).answer(task.search)
+        source = Source(vectors.take(rows), task.texts)
+        query = model.query_of(source, task.search, {name: values[rows] for name, values in votes.items()}, own)
+        return query.answer(task.search)
+
+    answers = []
+    for task, rows in zip(tasks, spans, strict=True):
+        try:
+            answers.append(finish(task, rows))
+        except Exception as error:  # such as a filter on a column that there is not
+            answers.append(error)
+    return answers

@@ -1,0 +1,19 @@
+# A cluster with the encoders on GPUs, four replicas to each. The nodes need MLFLOW_TRACKING_URI and DUOSCOPE_API_KEY.
+#   serve deploy serve/gpu.yaml --address http://head:8265
+proxy_location: EveryNode
+http_options:
+  host: 0.0.0.0
+  port: 8000
+  request_timeout_s: 120
+logging_config:
+  enable_access_log: false
+applications:
+  - name: duoscope
+    route_prefix: /
+    import_path: duoscope.serving.deployment:application
+    args:
+      model: figures
+      replicas: 1
+      max_replicas: 16
+      cpus: 2
+      gpus: 0.25
