@@ -1,8 +1,8 @@
 """`duoscope serve` against the usual deployment of the same pipeline (usual_server.py), on loopback.
 
 Each request is a real JPEG and a word, searching 77,500 synthetic items. `ratio` is of requests a second with 16
-clients, against one replica that has all the cores; `tuned_ratio`, against a replica on each core. The load
-generator shares the cores. `--soak N` then sends N more requests, and three times what the server can take.
+clients and a replica on each core, on both sides. The load generator
+shares the cores. `--soak N` then sends N more requests, and three times what the server can take.
 """
 
 import os
@@ -74,10 +74,12 @@ def stages(folder: Path, uploads: list[tuple[str, bytes]]) -> dict[str, float]:
 
     torch.set_num_threads(1)
     pipeline, times = duoscope.load(folder), []
+    pipeline.warm_up()
+    images = pipeline.reading(["image"])
     for text, content in uploads:
         decoding, picture = timed(lambda content=content: pipeline.picture(content, ""))
         encoding, vectors = timed(lambda picture=picture, text=text: pipeline.encode([picture], [text]))
-        voting, votes = timed(lambda vectors=vectors: pipeline.ensemble.votes(vectors))
+        voting, votes = timed(lambda vectors=vectors: pipeline.ensemble.votes(vectors.only(images), images))
         query = pipeline.query_of(Source(vectors, [text]), None, votes)
         times.append((decoding, encoding, voting, timed(lambda query=query: query.answer(SearchOptions()))[0]))
     return dict(
@@ -106,7 +108,6 @@ def main() -> None:
     options.add_argument("--model", help="the default build of that data, if there is one already")
     options.add_argument("--seconds", type=float, default=20)
     options.add_argument("--soak", type=int, default=0)
-    options.add_argument("--ours-only", action="store_true")
     arguments = options.parse_args()
     topics = read_topics(arguments.data.with_name("topics.csv"))
     uploads = [(topic.text, Path(image).read_bytes()) for topic in topics for image in topic.images]
@@ -114,22 +115,16 @@ def main() -> None:
     found, cores = {}, os.cpu_count()
     with scratch_workspace() as scratch:
         enlarge(real_pipeline(arguments), 77_500, folder := scratch / "model")
-        for name, replicas in {} if arguments.ours_only else {"usual": 1, "tuned": cores}.items():
-            with running(Path(__file__).with_name("usual_server.py"), folder, PORT, replicas) as server:
-                found[name] = measure(server, requests, arguments.seconds)
-                echoes = steady(PORT, [encoded("/echo", content=uploads[0][1])], 1, for_seconds(2))
-                found[name]["echo_ms"] = 1000 * np.median([reply.seconds for reply in echoes])
+        with running(Path(__file__).with_name("usual_server.py"), folder, PORT, cores) as server:
+            found["usual"] = measure(server, requests, arguments.seconds)
+            echoes = steady(PORT, [encoded("/echo", content=uploads[0][1])], 1, for_seconds(2))
+            found["usual"]["echo_ms"] = 1000 * np.median([reply.seconds for reply in echoes])
         with running("-m", "duoscope", "serve", folder, "--port", PORT, "--replicas", cores) as server:
             found["ours"] = measure(server, requests, arguments.seconds)
             if arguments.soak:
                 found["ours"] |= soak(server, requests, arguments.soak, found["ours"]["requests_a_second"])
         found["ours"]["stages_ms"] = stages(folder, uploads)
-    rates = {name: figures["requests_a_second"] for name, figures in found.items()}
-    ratios = {
-        key: rates["ours"] / rates[name]
-        for key, name in (("ratio", "usual"), ("tuned_ratio", "tuned"))
-        if name in rates
-    }
+    ratios = {"ratio": found["ours"]["requests_a_second"] / found["usual"]["requests_a_second"]}
     report(ratios | {f"{name}.{key}": v for name, one in found.items() for key, v in one.items()}, arguments.json)
 
 

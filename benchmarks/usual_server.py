@@ -3,7 +3,6 @@ encoder, scikit-learn's SVC, and search in NumPy. `python usual_server.py MODEL 
 """
 
 import io
-import os
 import signal
 import sys
 from typing import Any
@@ -32,14 +31,10 @@ class Usual:
         network.load_state_dict({key: torch.tensor(value) for key, value in self.encoder._weights.items()})
         self.network = StageProbe(network, network)
 
-        ensemble, self.svms = pipeline.ensemble, {}
-        for name, rows in ensemble.references.matrices.items():
-            rows, svm = rows[ensemble.references.has(name)], ensemble.svms[name]
-            if name == "text":  # libsvm takes 32-bit indices only
-                rows.indices, rows.indptr = rows.indices.astype(np.int32), rows.indptr.astype(np.int32)
-            machine = SVC(C=float(np.abs(svm.coefficients).max()), gamma=float(svm.gamma))
-            targets = np.repeat(svm.classes, np.diff(svm.starts))
-            self.svms[name] = CalibratedClassifierCV(machine, cv=2, ensemble=False).fit(rows, targets)
+        references, svm = pipeline.ensemble.references, pipeline.ensemble.svms[name := self.encoder.name]
+        machine = SVC(C=float(np.abs(svm.coefficients).max()), gamma=float(svm.gamma))
+        rows, targets = references.matrices[name][references.has(name)], np.repeat(svm.classes, np.diff(svm.starts))
+        self.svm = CalibratedClassifierCV(machine, cv=2, ensemble=False).fit(rows, targets)
 
         index = pipeline.index
         self.vectors = index.columns[self.encoder.name].vectors(np.arange(len(index)))
@@ -59,16 +54,14 @@ class Usual:
             embedding, stages = self.network(torch.from_numpy(pixels).permute(2, 0, 1).contiguous()[None])
         vector = self.encoder.encode(torch.cat([*(part for stage in stages for part in stage), embedding], 1).numpy())
         words = self.keywords.encode(self.keywords.extract([form["text"]]))
-        words.indices, words.indptr = words.indices.astype(np.int32), words.indptr.astype(np.int32)
-        seen = self.svms[self.encoder.name].predict_proba(scalers[self.encoder.name](vector))[0]
-        both = seen * self.svms["text"].predict_proba(scalers["text"](words))[0]
+        seen = self.svm.predict_proba(scalers[self.encoder.name](vector))[0]
 
         scores = (words @ self.postings).toarray()[0]
         scores = scores / (scores.max() or 1) + 0.15 * (self.vectors @ vector[0])
         scores += self.classes @ (0.3 * seen.astype(np.float32))
         best = np.argpartition(-scores, 10)[:10]
         hits = [(self.ids[row], float(scores[row]), self.captions[row]) for row in best[np.argsort(-scores[best])]]
-        return {"probabilities": (both / both.sum()).tolist(), "hits": hits}
+        return {"probabilities": seen.tolist(), "hits": hits}
 
 
 if __name__ == "__main__":
@@ -78,7 +71,6 @@ if __name__ == "__main__":
         from ray import serve
 
         serve.start(http_options={"host": "127.0.0.1", "port": port})
-        cores = {"num_cpus": os.cpu_count() // replicas}
-        serve.run(serve.deployment(Usual, num_replicas=replicas, ray_actor_options=cores).bind(folder))
+        serve.run(serve.deployment(Usual, num_replicas=replicas).bind(folder))
         print("Serving", file=sys.stderr, flush=True)
         signal.pause()

@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager
 
 import httpx
+import psutil
 
 QUICK = {"svm": {"C": [1, 10], "gamma": [0.5], "folds": 3}, "concept": {"words": 32}}
 DUOSCOPE = [sys.executable, "-m", "duoscope"]
@@ -52,13 +53,18 @@ def wait_until(condition, seconds=120):
     return found
 
 
-@contextmanager
-def served(model, *arguments):
-    """A real `duoscope serve`, and a client of it."""
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    server = subprocess.Popen([*DUOSCOPE, "serve", model, "--port", str(port), *arguments])
+        return free.getsockname()[1]
+
+
+@contextmanager
+def served(model, *arguments, **options):
+    """A client of a real `duoscope serve`, whose process is its `server`."""
+    port = free_port()
+    server = subprocess.Popen([*DUOSCOPE, "serve", *map(str, (model, "--port", port, *arguments))], **options)
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False)
+    client.server = psutil.Process(server.pid)
 
     def healthy():
         assert server.poll() is None, "the server stopped"

@@ -108,6 +108,6 @@ def test_a_file_that_changes_after_the_check_is_not_cached_under_its_old_content
 
 def test_a_cache_file_cut_short_is_extracted_again(folder):
     fill_cache(view := extraction(folder, [ColorLayout("cld")]))
-    [file] = Path(view.caches["cld"].folder).iterdir()
+    [file] = Path(view.caches["cld"].folder.location).iterdir()
     file.write_bytes(file.read_bytes()[:100])
     assert fill_cache(extraction(folder, [ColorLayout("cld")])) == 6

@@ -38,7 +38,7 @@ def test_every_feature_keeps_the_contract(name, phantoms, weights, tmp_path):
     assert feature.extraction_key() == key
     assert np.isfinite(dense(vectors)).all()
 
-    scores = fitted.scorer(vectors)(vectors)
+    scores = dense(fitted.scorer(vectors)(vectors))
     assert scores.shape == (12, 12)
     assert (scores.diagonal() >= scores.max(axis=1) - 1e-5).all(), "nothing is more like an item than itself"
     assert np.ptp(scores) > 0
@@ -48,6 +48,16 @@ def test_every_feature_keeps_the_contract(name, phantoms, weights, tmp_path):
     writer.finish("pipeline", {})
     loaded = load_feature(ModelReader(tmp_path), "it")
     np.testing.assert_allclose(dense(loaded.encode(loaded.extract(inputs[5:6]))), dense(vectors)[5:6], atol=2e-3)
+
+
+@pytest.mark.parametrize("name", ENCODERS)
+def test_an_encoder_serves_the_vectors_that_it_indexed(name, phantoms, weights):
+    feature = configure(name, encoder={"weights": weights})
+    pictures = [Picture(Preprocessing().decode(row["image"])) for row in read_rows(phantoms)[:3]]
+    indexed = feature.extract(pictures)
+    feature.prepare_to_serve()
+    assert feature._compiled
+    np.testing.assert_allclose(feature.extract(pictures), indexed, rtol=1e-3, atol=1e-3)
 
 
 def test_text_is_scikit_learns_tf_idf_of_the_stems():

@@ -11,7 +11,9 @@ from duoscope import DuoscopeError
 from duoscope.data.phantoms import write_phantoms
 from duoscope.schema.stored import MANIFEST, ModelReader
 from duoscope.tracking.store import client
-from duoscope.workflows.models import export, list_models, locate, promote
+from duoscope.workflows.export import export
+from duoscope.workflows.models import list_models, locate
+from duoscope.workflows.promotion import promote
 from tests.support import DUOSCOPE, QUICK, QUICK_FLAGS, assert_alike, read_rows, write_rows
 
 pytestmark = pytest.mark.usefixtures("ray_running")
@@ -181,7 +183,7 @@ def test_mlflow_can_load_the_model(pipeline, phantoms, monkeypatch):
         {"image": [row["image"]], "text": [row["caption"]]}
     )
     [expected] = pipeline.classify(row["image"], text=row["caption"])
-    assert_alike(frame.to_dict("records")[0] | {"id": row["image"]}, {key: expected[key] for key in [*frame, "id"]})
+    assert_alike(frame.to_dict("records")[0], {key: expected[key] for key in ("label", "probabilities", "unfamiliar")})
 
 
 def test_labels_added_after_a_search_only_build_still_get_a_test_split(tmp_path, phantoms):

@@ -50,6 +50,10 @@ def test_a_written_run_scores_what_evaluate_reports(built, phantoms, others, tmp
     scores = Judge(read_judgments(tmp_path / "qrels.txt")).by_topic(run)
     assert found["retrieval"]["map"] == pytest.approx(scores["map"].mean())
     assert found["retrieval"]["map"] > found["retrieval"]["systems"]["text"]["map"]
+    assert [row["blend"] for row in found["retrieval"]["by_topic"]] == pytest.approx(scores["map"])
+    against_text = found["retrieval"]["comparisons"]["text"]
+    assert (against_text["wins"], against_text["losses"]) == (6, 0)
+    assert against_text["p"] >= 0.25, "six topics of three words are three cases"
 
 
 def test_index_puts_the_same_classifiers_over_another_collection(pipeline, others, tmp_path):
@@ -58,6 +62,6 @@ def test_index_puts_the_same_classifiers_over_another_collection(pipeline, other
     result = duoscope.index("phantoms:1", write_rows(tmp_path / "new.csv", rows), "reindexed")
     model = duoscope.load("reindexed")
     assert (result["model"], result["items"]) == ("reindexed:1", 24)
-    assert model.classify(rows[0]["image"]) == pipeline.classify(rows[0]["image"])
+    assert model.classify(rows[0]["image"]) == [pipeline.classify(rows[0]["image"])[0] | {"model": "reindexed:1"}]
     [hit] = model.search("zebra")["hits"]
     assert (hit["id"], hit["label"], hit["predicted"]) == (rows[3]["id"], None, "XR")

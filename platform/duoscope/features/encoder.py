@@ -1,6 +1,6 @@
 """Any timm network as a feature."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -26,6 +26,7 @@ class Encoder(Feature):
 
     uses_gpu = True
     signature_rank = 2
+    _compiled: Callable[[np.ndarray], np.ndarray] | None = None
 
     @classmethod
     def configure(cls, name: str, job: BuildJob) -> Self:
@@ -56,37 +57,45 @@ class Encoder(Feature):
         }
 
     @cached_property
-    def _probe(self) -> Any:
+    def _network(self) -> Any:
         import torch
 
         from duoscope.networks.pretrained import create_untrained
-        from duoscope.networks.stages import StageProbe, fold_batch_norms
+        from duoscope.networks.stages import StageStatistics, fold_batch_norms
 
         network = create_untrained(self.settings["architecture"], num_classes=0).eval().requires_grad_(False)
         network.load_state_dict({key: torch.tensor(value) for key, value in self._weights.items()})
         side = self.settings["side"]
         fold_batch_norms(network, torch.linspace(-1, 1, 3 * side * side).view(1, 3, side, side))
+        whole = StageStatistics(network, self.settings["mean"], self.settings["std"]).eval()
         device = "cuda" if torch.cuda.is_available() else "cpu"
-        return StageProbe(network.to(device, memory_format=torch.channels_last), network)  # type: ignore[call-overload]
+        return whole.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def prepare_to_serve(self) -> None:
+        from duoscope.networks.compiled import compile_for_cpu
+
+        if self._network.mean.is_cpu and self.settings["precision"] == "float32":
+            shape = (1, self.settings["side"], self.settings["side"], 3)
+            self._compiled = compile_for_cpu(
+                self._network, np.random.default_rng(0).integers(256, size=shape, dtype="u1")
+            )
 
     def extract(self, inputs: Sequence[Picture]) -> np.ndarray:
-        import torch
-
         # The whole image, stretched: a crop would cut off the axes and labels of a figure.
         size = (self.settings["side"],) * 2
         pixels = np.stack([np.asarray(picture.image.resize(size, Image.Resampling.BILINEAR)) for picture in inputs])
-        device = next(self._probe.network.parameters()).device
-        mean, std = (255 * torch.tensor(self.settings[key], device=device) for key in ("mean", "std"))
-        rows = []
+        if self._compiled:
+            return self._compiled(pixels)
+        import torch
+
+        device = self._network.mean.device
         with (
             torch.inference_mode(),
             torch.autocast(device.type, torch.bfloat16, self.settings["precision"] == "bfloat16"),
         ):
             # On a CPU, a few images at a time keep the activations in its cache.
-            for batch in torch.from_numpy(pixels).to(device).split(4 if device.type == "cpu" else len(pixels)):
-                embedding, stages = self._probe(((batch - mean) / std).permute(0, 3, 1, 2))
-                rows.append(torch.cat([*(part for stage in stages for part in stage), embedding], dim=1))
-        return torch.cat(rows).cpu().numpy()
+            batches = torch.from_numpy(pixels).to(device).split(4 if device.type == "cpu" else len(pixels))
+            return torch.cat(list(map(self._network, batches))).cpu().numpy()
 
     def fit(self, extracted: np.ndarray, seed: int) -> Self:
         from sklearn.utils.extmath import randomized_svd

@@ -74,6 +74,8 @@ class Model(ABC):
 
     def warm_up(self) -> None:
         """Load and compile now whatever the first request would have to."""
+        for feature in self.features():
+            feature.prepare_to_serve()
         self.predict([Picture(Image.new("RGB", (64, 64)))], ["warm"])
 
     def describe(self) -> dict[str, Any]:

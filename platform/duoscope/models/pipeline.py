@@ -123,7 +123,7 @@ class Pipeline(Model):
     def predict_vectors(self, vectors: Vectors, votes: Votes | None = None) -> Predictions:
         if self.ensemble is None:
             return Predictions(np.zeros((vectors.count, 0)), np.ones(vectors.count, bool))
-        cases, votes = self.ensemble.cases(vectors), votes or self.ensemble.votes(vectors)
+        cases, votes = self.ensemble.cases(vectors), self.ensemble.votes(vectors) if votes is None else votes
         unfamiliar = (cases == "") | (np.isin(cases, ["both", "image"]) & (vectors.novelty > self.threshold))
         return Predictions(self.ensemble.combine(votes, cases, self.ensemble.chosen), unfamiliar)
 
@@ -138,9 +138,8 @@ class Pipeline(Model):
         given: Source | None,
         options: SearchOptions | None = None,
         votes: Votes | None = None,
-        found: Predictions | None = None,
     ) -> Query:
-        """`given` is the query's text and images, if it has any, and `votes` and `found` are theirs."""
+        """`given` is the query's text and images, if it has any, and `votes` are theirs."""
         sources, options = [given] if given else [], options or SearchOptions()
 
         def items(ids: Sequence[str], weight: float) -> list[Source]:
@@ -152,7 +151,7 @@ class Pipeline(Model):
         sources += [*items([options.item] if options.item else [], 1), *items(options.liked, LIKED)]
         if not sources:
             raise DuoscopeError("There is nothing to search for. Give a text, an image, or an item.")
-        return Query(self, sources + items(options.disliked, DISLIKED), votes, found)
+        return Query(self, sources + items(options.disliked, DISLIKED), votes)
 
     def search(
         self,

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from duoscope.models.pipeline import Pipeline
 
 BOTH: frozenset[Part] = frozenset({"image", "text"})
+IMAGE: frozenset[Part] = frozenset({"image"})
 _MOST_FRAMES = 16
 Frame = TypeVar("Frame")
 
@@ -32,16 +33,15 @@ def spread(frames: Sequence[Frame]) -> Sequence[Frame]:
 
 
 class Query:
-    """The first of `sources` is the query itself. Its rows' `votes` and predictions may be `found` already."""
+    """The first of `sources` is the query itself. `votes` are its SVMs', where they are known already."""
 
     def __init__(
         self,
         pipeline: "Pipeline",
         sources: Sequence[Source],
         votes: Votes | None = None,
-        found: Predictions | None = None,
     ) -> None:
-        self.pipeline, self.index, self.vectors, self._votes = pipeline, pipeline.index, sources[0].vectors, votes
+        self.pipeline, self.index, self.vectors, self._votes = pipeline, pipeline.index, sources[0].vectors, votes or {}
         self.evidence = Evidence(self.index, pipeline.feature, sources, pipeline.joint)
         self.parts = {name: pipeline.parts[name] for name in self.evidence.names}
         if not len(self.index):
@@ -50,14 +50,16 @@ class Query:
             have = " or ".join(sorted({pipeline.parts[name] for name in self.index.columns}))
             raise DuoscopeError(f"{pipeline.name} can be searched by {have} only.")
         self._given = frozenset(part for name, part in pipeline.parts.items() if self.vectors.has(name).any())
-        self._found = {self._given: found} if found else {}
+        self._found: dict[frozenset[Part], Predictions] = {}
 
     def predict(self, parts: frozenset[Part] = BOTH) -> Predictions:
         """One row: the mean over the example images, or over the familiar ones if there are any."""
         if (parts := parts & self._given) not in self._found:
-            if self._votes is None and self.pipeline.ensemble:
-                self._votes = self.pipeline.ensemble.votes(self.vectors)
-            vectors = self.vectors.only(self.pipeline.reading(parts))
+            vectors, ensemble = self.vectors.only(self.pipeline.reading(parts)), self.pipeline.ensemble
+            if ensemble and (
+                lacking := [name for name in ensemble.parts if name in vectors.matrices.keys() - self._votes]
+            ):
+                self._votes |= ensemble.votes(vectors.only(lacking), lacking)
             self._found[parts] = self.pipeline.predict_vectors(vectors, self._votes)
         found = self._found[parts]
         rows = ~found.unfamiliar if not found.unfamiliar.all() else found.unfamiliar
@@ -81,7 +83,7 @@ class Query:
             if len(source.rows):
                 rows = source.rows[self.index.novelty[source.rows] <= self.pipeline.threshold]
                 found += [(source.weight / len(rows), [p[row] for p in self.index.by_class]) for row in rows]
-            elif not (seen := self.predict(frozenset({"image"}))).unfamiliar[0]:
+            elif not (seen := self.predict(IMAGE)).unfamiliar[0]:
                 found.append((source.weight, seen.probabilities[0].tolist()))
         weights = np.array([weight for weight, _ in found])
         # What is disliked may be of the right class, so it speaks against a class only beside what is wanted.
@@ -133,12 +135,18 @@ class Query:
         return {
             "model": self.pipeline.name,
             "fusion": options.fusion,
-            "query": self.predict().answer(0, classes) if classes else None,
+            "query": self.predict(self._judged_by(options.fusion)).answer(0, classes)
+            if self.pipeline.ensemble
+            else None,
             "weights": fused.weights,
             "classes": None if fused.classes is None else dict(zip(classes, fused.classes.tolist(), strict=True)),
             "hits": self._hits(ranking.take(slice(options.offset, end))),
             "more": len(ranking.rows) > end,
         }
+
+    def _judged_by(self, fusion: str) -> frozenset[Part]:
+        """Algorithm 1 reads the words sought as the images' caption. They seldom are, so `blend` does not."""
+        return IMAGE if fusion == "blend" and self.evidence.text and "image" in self._given else BOTH
 
     def _hits(self, ranking: Ranking) -> list[Hit]:
         names = [*self.pipeline.classes, None]

@@ -1,9 +1,11 @@
 """Statistics of what a timm network's stages put out, from fine texture to whole shapes."""
 
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 _MOST_STAGES = 5
@@ -25,9 +27,12 @@ class StageProbe:
         if (seen := getattr(self._seen, "stages", None)) is not None:
             output = (output if isinstance(output, Tensor) else output[0]).float()
             first = output.ndim == 4 and output.shape[1] == channels
-            values = (output.movedim(1, -1) if first else output).flatten(1, -2)
-            mean = values.mean(dim=1)
-            seen.append((mean, (values.square().mean(dim=1) - mean.square()).clamp_min(0).sqrt()))
+            if first and torch.jit.is_tracing():  # as pooling, which ONNX Runtime does without a change of layout
+                mean, square = (nn.functional.adaptive_avg_pool2d(x, 1).flatten(1) for x in (output, output * output))
+            else:
+                values = (output.movedim(1, -1) if first else output).flatten(1, -2)
+                mean, square = values.mean(dim=1), values.square().mean(dim=1)
+            seen.append((mean, (square - mean.square()).clamp_min(0).sqrt()))
 
     def __call__(self, images: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
         """The network's output (n, d), and each stage's channel means and deviations (n, c)."""
@@ -36,6 +41,23 @@ class StageProbe:
             return self.network(images).float(), self._seen.stages
         finally:
             self._seen.stages = None
+
+
+class StageStatistics(nn.Module):
+    """8-bit pixels (n, h, w, 3) to one row (n, d) of each stage's means and deviations, and then the embedding."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.network, self.probe = network, StageProbe(network, network)
+        self.register_buffer("mean", 255 * torch.tensor(mean))
+        self.register_buffer("std", 255 * torch.tensor(std))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        embedding, stages = self.probe(((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2))
+        return torch.cat([*(part for stage in stages for part in stage), embedding], dim=1)
 
 
 def fold_batch_norms(network: nn.Module, example: Tensor) -> None:

@@ -44,21 +44,26 @@ def _answer(tasks: list[Task]) -> list[Any]:
     texts = [text for task in tasks for text in task.texts]
     spans = np.split(np.arange(len(texts)), np.cumsum([len(task.texts) for task in tasks])[:-1])
     if isinstance(model, Pipeline):
-        vectors = model.encode(pictures, texts)
-        votes = model.ensemble.votes(vectors) if model.ensemble else {}
-        found = model.predict_vectors(vectors, votes)
+        vectors, votes = model.encode(pictures, texts), {}
+        if ensemble := model.ensemble:  # a search with images seldom needs the class of its words
+            needed = [task for task in tasks if not (task.search and any(task.pictures))]
+            names = [name for name, part in ensemble.parts.items() if part == "image" or needed]
+            votes = ensemble.votes(vectors.only(names), names)
     else:
         found = model.predict(pictures, texts)
 
     def finish(task: Task, rows: np.ndarray) -> Any:
-        own = Predictions(found.probabilities[rows], found.unfamiliar[rows])
-        if task.search is None or not isinstance(model, Pipeline):
-            return model.completed(model.answers(task.ids, own), any(task.pictures))
-        if not len(rows):
-            return model.query_of(None, task.search).answer(task.search)
-        source = Source(vectors.take(rows), task.texts)
-        query = model.query_of(source, task.search, {name: values[rows] for name, values in votes.items()}, own)
-        return query.answer(task.search)
+        if not isinstance(model, Pipeline):
+            own = Predictions(found.probabilities[rows], found.unfamiliar[rows])
+        else:
+            source, its_votes = Source(vectors.take(rows), task.texts), {name: v[rows] for name, v in votes.items()}
+            if task.search:
+                query = (
+                    model.query_of(source, task.search, its_votes) if len(rows) else model.query_of(None, task.search)
+                )
+                return query.answer(task.search)
+            own = model.predict_vectors(source.vectors, its_votes)
+        return model.completed(model.answers(task.ids, own), any(task.pictures))
 
     answers = []
     for task, rows in zip(tasks, spans, strict=True):

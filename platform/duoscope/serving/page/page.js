@@ -90,13 +90,13 @@ function drawQuery() {
     refresh();
   };
   const item = state.item && make("div", { className: "panel example" }, parts.thumbnail(state.item),
-    make("div", { className: "name" }, make("span", {}, state.item), button("✕", () => change({ item: "" }), { "aria-label": "Remove the example" })));
+    make("div", { className: "name" }, make("span", {}, state.item), button("×", () => change({ item: "" }), { "aria-label": "Remove the example" })));
   $("examples").replaceChildren(...examples.map((example) => parts.exampleCard(example, remove(example))), item);
 
-  const chip = (list, sign) => (id) => button(`${sign} ${id} ✕`, () => change({ [list]: without(state[list], id) }),
+  const chip = (list, sign) => (id) => button(`${sign} ${id} ×`, () => change({ [list]: without(state[list], id) }),
     { className: `chip ${list}`, "aria-label": `Forget that ${id} was ${list}` });
   const offered = Object.entries(model.filters ?? {}).flatMap(([column, values]) => values.map((value) => `${column}=${value}`));
-  $("feedback").replaceChildren(...state.liked.map(chip("liked", "＋")), ...state.disliked.map(chip("disliked", "－")),
+  $("feedback").replaceChildren(...state.liked.map(chip("liked", "Liked")), ...state.disliked.map(chip("disliked", "Disliked")),
     ...state.where.filter((condition) => !offered.includes(condition)).map(chip("where", "")));
   for (const box of $("refine").querySelectorAll("input")) box.checked = state[box.name].includes(box.value);
 }

@@ -77,8 +77,8 @@ export function hitCard(hit, styles, scale, liked, act) {
     shareBar(hit, styles, scale),
     make("div", { className: "actions" },
       button("More like this", () => act.similar(hit.id), key("similar")),
-      button("＋", () => act.like(hit.id), { title: "Like", "aria-label": "Like", "aria-pressed": liked, ...key("like") }),
-      button("－", () => act.dislike(hit.id), { title: "Dislike", "aria-label": "Dislike", ...key("dislike") })));
+      button("", () => act.like(hit.id), { className: "thumb", title: "Like", "aria-label": "Like", "aria-pressed": liked, ...key("like") }),
+      button("", () => act.dislike(hit.id), { className: "thumb down", title: "Dislike", "aria-label": "Dislike", ...key("dislike") })));
 }
 
 export function details(hit, record, styles, act) {
@@ -105,7 +105,7 @@ export function exampleCard(example, remove) {
   return make("div", { className: "panel example" },
     make("div", { className: "frame" }, image || make("span", { className: "quiet" }, example.failed ? "Cannot be read" : "Reading…")),
     make("div", { className: "name" }, make("span", { title: file.name }, file.name),
-      button("✕", remove, { "aria-label": `Remove ${file.name}` })),
+      button("×", remove, { "aria-label": `Remove ${file.name}` })),
     view?.heat_map && make("label", { className: "check" }, toggle, "Where the network looked"),
     ...(answer ? prediction(answer) : []));
 }
