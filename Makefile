@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format lock
+.PHONY: demo test test-cluster lint format lock
 
 demo: .venv/installed
 	$(BIN)/duoscope demo $(if $(DATA),"$(DATA)")
 
 test: lint
+	@which chromium chromium-browser google-chrome | grep -q . || $(BIN)/playwright install chromium
 	$(BIN)/pytest $(ARGS)
+
+# Needs root, iproute2, PostgreSQL and SeaweedFS. Whatever it starts ends with its namespaces.
+test-cluster: .venv/installed
+	unshare --net --mount --pid --fork --mount-proc --kill-child $(BIN)/pytest tests/multinode/test_cluster.py $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

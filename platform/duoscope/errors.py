@@ -1,5 +1,6 @@
 """Exceptions that mean "the user can mend this"."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -10,6 +11,11 @@ class DuoscopeError(ValueError):
 
 class DeadEnd(DuoscopeError):
     """Going on from the job's progress would end the same way, so it is not kept."""
+
+
+def redacted(text: str) -> str:
+    """Without the user names and passwords of any addresses."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from duoscope import DuoscopeError
+from duoscope.data.storage import Folder
 from tests.networks.plans import small_plan, trained
 
 pytestmark = pytest.mark.usefixtures("ray_running")
@@ -27,7 +28,7 @@ def test_two_workers_make_the_updates_of_one_and_one_that_is_killed_comes_back(t
             killed.append(workers[0])
             workers[0].kill()
 
-    together, alone = train_on_ray(plan, tmp_path / "ray", kill_a_worker), trained(plan)
+    together, alone = train_on_ray(plan, Folder(str(tmp_path / "ray")), kill_a_worker), trained(plan)
     assert killed
     torch.testing.assert_close(together.network, dict(alone.network), atol=2e-5, rtol=1e-4)
     for ours, expected in zip(together.position.history, alone.position.history, strict=True):
@@ -37,7 +38,7 @@ def test_two_workers_make_the_updates_of_one_and_one_that_is_killed_comes_back(t
 
 
 def test_a_job_that_cannot_fit_says_so():
-    from duoscope.cluster.train import place_workers
+    from duoscope.cluster.placement import place_workers
 
     with pytest.raises(DuoscopeError, match=r"999 workers need a .PU each"):
         place_workers(999, 4000)

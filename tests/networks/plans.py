@@ -4,6 +4,7 @@ import numpy as np
 
 from duoscope.data.attributes import Attributes
 from duoscope.data.cache import VectorCache
+from duoscope.data.storage import Folder
 from duoscope.networks.checkpoint import Checkpoint
 from duoscope.networks.loop import Trainer
 from duoscope.networks.models import Architecture
@@ -20,7 +21,7 @@ def small_plan(folder, model, *, encoder=None, per_image=False, regularised=True
     scans = random.integers(0, 160, (64, 1, 36, 32)) + 90 * (np.arange(36) // 12 == targets[:, None])[:, None, :, None]
     digests = np.arange(64).astype(str)
     (folder := folder / "scans").mkdir(exist_ok=True)
-    VectorCache(folder).add(digests.tolist(), scans.astype(np.uint8))
+    VectorCache(folder := Folder(str(folder))).add(digests.tolist(), scans.astype(np.uint8))
 
     vectors = random.random((53 if per_image else 3, 5)).astype(np.float32)
     rows = np.arange(53) if per_image else targets[:53]

@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 
 from duoscope import DuoscopeError
+from duoscope.data.storage import Folder
 from duoscope.networks import loop
 from duoscope.networks.augmentation import DRAWS, augment
 from duoscope.networks.checkpoint import Checkpoint, best_validation
@@ -40,11 +41,11 @@ def test_resuming_from_any_checkpoint_ends_with_the_same_weights(tmp_path, monke
         if isinstance(event, Checkpoint):
             folders.append(tmp_path / str(len(folders)))
             folders[-1].mkdir()
-            event.save(folders[-1])
-    unbroken = Checkpoint.load(folders[-1])
+            event.save(Folder(str(folders[-1])))
+    unbroken = Checkpoint.load(Folder(str(folders[-1])))
     assert len(folders) >= 7
     for folder in folders:
-        resumed = trained(plan, Checkpoint.load(folder))
+        resumed = trained(plan, Checkpoint.load(Folder(str(folder))))
         torch.testing.assert_close(dict(resumed.network), unbroken.network, atol=0, rtol=0)
         assert resumed.position.history == unbroken.position.history
 

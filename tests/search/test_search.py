@@ -103,15 +103,15 @@ def test_feedback_moves_the_ranking_by_image_and_by_text(pipeline, phantoms, fus
         assert not set(feedback.get("disliked", ())) & {hit["id"] for hit in hits}
         ranks = {hit["id"]: place for place, hit in enumerate(hits)}
         others = [row for row in rows[3:] if row["id"] in ranks]
-        return [
-            np.mean([ranks[row["id"]] for row in others if row[key] == rows[2][key]]) for key in ("label", "finding")
-        ]
+        return np.mean([ranks[row["id"]] for row in others if row["label"] == rows[2]["label"]])
 
     rows = read_rows(phantoms)
     liked, neutral = places(liked=[rows[2]["id"]]), places(liked=[rows[0]["id"]])
-    assert liked[0] < 20 < neutral[0]
-    assert liked[1] < 45
-    assert np.greater(places(liked=[rows[0]["id"]], disliked=[rows[2]["id"]]), neutral).all()
+    assert liked < 20 < neutral
+    by_words = pipeline.search("synthetic", k=1000, fusion=fusion, liked=rows[2]["id"])["hits"]
+    by_words.sort(key=lambda hit: -hit["contributions"]["text"])
+    assert by_words[0]["caption"] == rows[2]["caption"]
+    assert places(liked=[rows[0]["id"]], disliked=[rows[2]["id"]]) > neutral
 
 
 def test_groups_and_near_duplicates_collapse_to_their_best_hit(built, phantoms, tmp_path):

@@ -142,7 +142,7 @@ def test_behind_a_key_captions_stay_text_and_a_network_shows_its_heat_map(
         expect(page.locator(".hit .caption")).to_have_text([MARKUP])
         expect(page.locator(".hit img")).to_have_js_property("naturalWidth", 192)
         page.locator(".hit .open").click()
-        expect(page.get_by_role("dialog").locator("dd").nth(2)).to_have_text(MARKUP)
+        expect(page.get_by_role("dialog").locator("dd").nth(1)).to_have_text(MARKUP)
         assert page.locator("body b").count() == 0
 
         promote("keyed:2")

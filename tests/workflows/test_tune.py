@@ -9,7 +9,7 @@ import pytest
 
 import duoscope
 from duoscope import DuoscopeError
-from duoscope.cluster.campaign import place_trials
+from duoscope.cluster.placement import place_trials
 from duoscope.schema.settings import find_preset
 from duoscope.schema.space import Space
 from duoscope.schema.trial import Trial

@@ -1,7 +1,7 @@
 """The commands that read a collection."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -106,7 +106,20 @@ def run(
     json: Json = False,
 ) -> None:
     """Run a job file."""
-    printing.show(duoscope.run(job, **settings(set_, data=data, name=name)), json, printing.results)
+    from duoscope.workflows.jobs import make_job
+
+    printing.show(perform(make_job(settings(set_, data=data, name=name), job)), json, printing.results)
+
+
+def perform(job: Any) -> dict[str, Any]:
+    from duoscope.workflows.jobs import run_job
+
+    if job.kind != "serve":
+        return run_job(job)
+    from duoscope.serving.launch import serve
+
+    serve(job)
+    return {}
 
 
 @app.command()

@@ -6,8 +6,8 @@ import sys
 
 import typer
 
-from duoscope.cli import building, checking, querying, registry
-from duoscope.errors import DuoscopeError
+from duoscope.cli import building, checking, cluster, querying, registry
+from duoscope.errors import DuoscopeError, redacted
 
 app = typer.Typer(
     help="From medical images and captions to a tuned, tracked and served classifier and search engine.",
@@ -20,17 +20,22 @@ app.add_typer(checking.app)
 app.add_typer(building.app)
 app.add_typer(querying.app)
 app.add_typer(registry.app)
+app.add_typer(cluster.app)
 
 
-def main() -> None:
-    # A scheduler's stop, or a closed terminal, tidies up as Ctrl-C does.
+def stop_gently() -> None:
+    """A scheduler's stop, or a closed terminal, tidies up as Ctrl-C does."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
+
+
+def main() -> None:
+    stop_gently()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that cannot show a caption
     try:
         app(prog_name="duoscope")
     except DuoscopeError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {redacted(str(error))}", file=sys.stderr)
         sys.exit(2)

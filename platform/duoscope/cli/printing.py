@@ -18,7 +18,7 @@ def _plain(text: object) -> str:
 
 
 def say(text: str = "") -> None:
-    print(_plain(text))
+    print(_plain(text), flush=True)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -58,7 +58,8 @@ def results(result: dict[str, Any]) -> None:
         "file",
         "note",
     )
-    lines = [(key.capitalize(), result[key]) for key in plain if result.get(key)]
+    titles = {"job_id": "Job", "status": "Status", "run_url": "MLflow"} | {key: key.capitalize() for key in plain}
+    lines = [(title, result[key]) for key, title in titles.items() if result.get(key)]
     lines += [("" if place else "Carries", data) for place, data in enumerate(result.get("carries", ()))]
     if scores := result.get("classification"):
         lines += [
@@ -160,6 +161,13 @@ def erasure(result: dict[str, Any]) -> None:
 def freed(result: dict[str, Any]) -> None:
     table(["kind", "MB"], [[kind, f"{size / 1e6:,.1f}"] for kind, size in result["freed"].items()])
     say(f"{'Would free' if result['dry_run'] else 'Freed'} {result['bytes'] / 1e6:,.1f} MB.")
+
+
+def findings(result: dict[str, Any]) -> None:
+    for finding in result["checks"]:
+        say(f"{'FAIL' if finding['mend'] else 'ok':<6}{finding['check']:<15}{finding['detail']}")
+        if finding["mend"]:
+            say(f"{'':<21}{finding['mend']}")
 
 
 def demo(result: dict[str, Any]) -> None:

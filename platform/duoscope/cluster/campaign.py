@@ -4,7 +4,6 @@ import copy
 import traceback
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
@@ -12,7 +11,8 @@ import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 
-from duoscope.cluster.runtime import beside_the_driver
+from duoscope.cluster.nodes import beside_the_driver
+from duoscope.cluster.placement import Placement
 from duoscope.cluster.tuning import Dispatcher, run_trials
 from duoscope.errors import DuoscopeError
 
@@ -41,45 +41,6 @@ class Agenda(Protocol):
 
     def end(self, name: str, error: str | None) -> None:
         """A trial that ends with neither a final score nor an error was pruned."""
-
-
-@dataclass(frozen=True)
-class Placement:
-    concurrency: int
-    #: What a trial's own process takes, and what each of its Ray Train workers takes if it has any.
-    trial: dict[str, float]
-    worker: dict[str, int]
-
-
-def place_trials(
-    nodes: Iterable[Mapping[str, float]], trials: int, workers: int, gpus: float, memory: float
-) -> Placement:
-    """Run only as many trials at once as fit whole, workers included, so that none waits on another.
-
-    Args:
-        nodes: Each node's resources.
-        gpus: A one-process trial's share of a GPU, or 0 if it has no use for one.
-        memory: The bytes that a process needs.
-    """
-    nodes = list(nodes)
-    on_gpu = gpus > 0 and any(node.get("GPU", 0) >= 1 for node in nodes)
-    share = (1 if workers > 1 else gpus) if on_gpu else 0
-
-    def room(cpus: int) -> int:
-        fitting = 0
-        for node in nodes:
-            limits = [node.get("CPU", 0) // cpus, max(node.get("memory", 0) // memory, workers)]
-            fitting += int(min(*limits, int(node.get("GPU", 0)) * int(1 / share)) if share else min(limits))
-        return fitting // workers
-
-    if not room(1):
-        unit = "a GPU and a CPU" if on_gpu else "a CPU"
-        raise DuoscopeError(f"A trial has {workers} workers, which need {unit} each, and the cluster has fewer.")
-    concurrency = min(room(1), trials)
-    cpus = next(cpus for cpus in range(8, 0, -1) if room(cpus) >= concurrency)
-    if workers > 1:  # its own process only waits, so it takes no CPU from the workers
-        return Placement(concurrency, {"CPU": 0, "memory": 2**20}, {"CPU": cpus} | ({"GPU": 1} if on_gpu else {}))
-    return Placement(concurrency, {"CPU": cpus, "GPU": share}, {})
 
 
 def run_campaign(agenda: Agenda, placement: Placement, earlier: Iterable[Mapping[int, float]]) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from duoscope.cluster.runtime import cluster_size, is_running, runtime
+from duoscope.cluster.nodes import cluster_size
+from duoscope.cluster.runtime import is_running, runtime
 from duoscope.cluster.tasks import map_on_ray
 from duoscope.data.collection import Collection
 from duoscope.data.images import Preprocessing

@@ -1,6 +1,7 @@
 """Ray for one job: the user's cluster if there is one, else an embedded one that stays on loopback."""
 
 import ipaddress
+import json
 import logging
 import os
 import secrets
@@ -15,16 +16,20 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from duoscope.cluster.nodes import on_every_node, shareable_settings
+from duoscope.data.storage import MIRROR, storage
 from duoscope.errors import DuoscopeError
 from duoscope.progress import log_path, log_to_file, notice, step
 from duoscope.workspace import workspace
 
-_ALWAYS = {
+#: For every process of a job.
+QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the working folder
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
 }
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _EMBEDDED = {
@@ -81,7 +86,7 @@ def runtime() -> Iterator[None]:
     if is_running():
         yield
         return
-    with environment(_ALWAYS), _embedded() if is_embedded() else _connected(os.environ["RAY_ADDRESS"]):
+    with environment(QUIET), _embedded() if is_embedded() else _connected(os.environ["RAY_ADDRESS"]):
         yield
 
 
@@ -107,9 +112,18 @@ def _init(address: str, **options: Any) -> None:
 def _connected(address: str) -> Iterator[None]:
     import ray
 
+    if address.startswith(("http://", "https://")):
+        raise DuoscopeError(f"RAY_ADDRESS is a dashboard, {address}. Send the job there with `duoscope submit`.")
     log_to_file("ray")
     try:
-        _init(address)
+        # A submitted job has QUIET already, and Ray refuses a variable that is given twice.
+        given = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env", {})
+        variables = {
+            name: value
+            for name, value in (QUIET | shareable_settings()).items()
+            if name not in given.get("env_vars", ())
+        }
+        _init(address, runtime_env={"env_vars": variables})
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         raise DuoscopeError(f"RAY_ADDRESS is {address}, but Ray cannot connect to it: {error}") from error
     try:
@@ -117,7 +131,14 @@ def _connected(address: str) -> Iterator[None]:
             notice("Other work holds some of the cluster's CPUs. If this job needs them, it will wait for them.")
         yield
     finally:
+        if storage().is_remote and ray.is_initialized():
+            on_every_node(_drop_copies, 20)
         ray.shutdown()
+
+
+def _drop_copies() -> None:
+    """No node keeps what it fetched of the cache, where a purge would not reach it."""
+    shutil.rmtree(workspace(MIRROR), ignore_errors=True)
 
 
 @contextmanager
@@ -167,29 +188,3 @@ def _keep_logs(session: Path) -> None:
         notice(f"Ray's logs are in {kept}")
     except OSError:
         logging.getLogger(__name__).exception("Ray's logs could not be kept")
-
-
-def beside_the_driver() -> dict[str, Any]:
-    """Options for a small actor that must not be lost with a worker node."""
-    import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    return {"num_cpus": 0, "scheduling_strategy": here}
-
-
-def live_nodes() -> list[dict[str, float]]:
-    """Each node's resources."""
-    import ray
-
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
-
-
-def cluster_size() -> tuple[int, int]:
-    """The cluster's CPUs and GPUs."""
-    import ray
-
-    resources = ray.cluster_resources()
-    if resources.get("CPU", 0) < 1:
-        raise DuoscopeError("The Ray cluster has no CPU to run work on. Start a worker node.")
-    return int(resources["CPU"]), int(resources.get("GPU", 0))

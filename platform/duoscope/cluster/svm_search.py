@@ -10,7 +10,7 @@ from ray import tune
 
 from duoscope.classify.selection import SvmSearch, SvmTrial
 from duoscope.classify.svm import SvmProblem
-from duoscope.cluster.runtime import cluster_size
+from duoscope.cluster.nodes import cluster_size
 from duoscope.cluster.tuning import Dispatcher, run_trials
 
 OnTrial = Callable[[SvmTrial, np.ndarray], None]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from duoscope.cluster.runtime import cluster_size
+from duoscope.cluster.nodes import cluster_size
 from duoscope.errors import DuoscopeError
 
 Shared = TypeVar("Shared")
@@ -20,7 +20,7 @@ def map_on_ray(
     cpus, gpus = cluster_size()
     # Up to eight decoding processes feed each GPU.
     share = max(gpus / cpus, 1 / 8) if gpus and gpu else 0
-    task = ray.remote(num_cpus=1, num_gpus=min(share, 1), max_calls=0)(_run)
+    task = ray.remote(num_cpus=1, num_gpus=min(share, 1), max_calls=0, max_retries=10)(_run)
     reference = [ray.put(shared)]  # in a list, so that a worker fetches it only when it must
     waiting = list(reversed(chunks))
     running: dict[Any, Chunk] = {}
@@ -32,7 +32,7 @@ def map_on_ray(
                 waiting.pop()
             [done], _ = ray.wait(list(running)[: 1 if in_order else None])
             yield running.pop(done), ray.get(done)
-            cpus = max(int(ray.cluster_resources().get("CPU", 1)), 1) if len(waiting) % 64 == 0 else cpus
+            cpus = cluster_size()[0] if len(waiting) % 64 == 1 else cpus
     except ray.exceptions.RayTaskError as error:
         if isinstance(error.cause, DuoscopeError):
             raise error.cause from None

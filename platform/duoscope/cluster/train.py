@@ -2,29 +2,28 @@
 
 import logging
 import math
+import os
 import signal
 import tempfile
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
+import psutil
 import ray
 import ray.train
+import torch
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.torch.config import _setup_torch_process_group, _TorchBackend
 from ray.train.v2.api.config import FailureConfig
-from ray.util.queue import Queue
+from ray.util.queue import Empty, Queue
 
-from duoscope.cluster.runtime import (
-    beside_the_driver,
-    environment,
-    is_on_loopback,
-    keeping_handler,
-    live_nodes,
-    quietly,
-)
+from duoscope.cluster.nodes import beside_the_driver, live_nodes
+from duoscope.cluster.placement import place_workers
+from duoscope.cluster.runtime import environment, is_on_loopback, keeping_handler, quietly
 from duoscope.data.files import filesystem
 from duoscope.data.storage import Folder
 from duoscope.errors import DuoscopeError
@@ -32,27 +31,7 @@ from duoscope.networks.checkpoint import Checkpoint, Epoch
 from duoscope.networks.hardware import keep_freed_memory
 from duoscope.networks.loop import Trainer
 from duoscope.networks.plan import Plan
-from duoscope.progress import log_path
-
-#: Beyond this, another worker does more for a CPU job than another thread.
-_MOST_CPUS_A_WORKER = 16
-
-
-def place_workers(wanted: int | None, batch: int) -> tuple[int, dict[str, int]]:
-    """How many workers, and each one's resources. Refuses what Ray Train would wait for without end."""
-    nodes = live_nodes()
-    kind = "GPU" if any(node.get("GPU", 0) >= 1 for node in nodes) else "CPU"
-    room = [int(node.get(kind, 0)) for node in nodes]
-    workers = wanted or (max(min(sum(room), batch // 2), 1) if kind == "GPU" else 1)
-    if workers > sum(room):
-        raise DuoscopeError(f"{workers} workers need a {kind} each, and the cluster has {sum(room)}. Lower --workers.")
-    if batch < 2 * workers:
-        raise DuoscopeError(f"A batch of {batch} is too small for {workers} workers: each needs two rows of it.")
-    if kind == "GPU":
-        cpus = min(math.floor(node.get("CPU", 0) / node["GPU"]) for node in nodes if node.get("GPU", 0) >= 1)
-        return workers, {"GPU": 1, "CPU": min(cpus, 4)}
-    shares = range(_MOST_CPUS_A_WORKER, 0, -1)
-    return workers, {"CPU": next(share for share in shares if sum(cpus // share for cpus in room) >= workers)}
+from duoscope.progress import log_path, notice
 
 
 def train_on_ray(
@@ -72,11 +51,24 @@ def train_on_ray(
     assert plan.loop.batch
     workers, resources = place_workers(plan.loop.workers, plan.loop.batch)
     resources, news = each or resources, Queue(actor_options=beside_the_driver())
+    least = min(plan.loop.min_workers or -(-workers // 2), workers)
     errors: list[Exception] = []
+
+    def next_message() -> Any:
+        told = False
+        while True:
+            with suppress(Empty):
+                return news.get(timeout=20)
+            room = sum(
+                min(int(node.get(key, 0) // need) for key, need in resources.items() if need) for node in live_nodes()
+            )
+            if room < least and not told:
+                notice(f"Waiting for nodes: training needs {least} workers, and the cluster has room for {room}.")
+                told = True
 
     def listen() -> None:
         try:
-            while (message := news.get()) is not None:
+            while (message := next_message()) is not None:
                 if isinstance(message, Exception):
                     errors.append(message)
                 else:
@@ -90,9 +82,11 @@ def train_on_ray(
     trainer = TorchTrainer(
         _work,
         train_loop_config={"plan": [ray.put(plan)], "news": news, "until": until},
-        torch_config=_LoopbackConfig() if is_on_loopback() else TorchConfig(),
+        torch_config=_Config(),
         scaling_config=ray.train.ScalingConfig(
-            num_workers=workers, use_gpu="GPU" in resources, resources_per_worker=dict(resources)
+            num_workers=cast(Any, workers if is_on_loopback() else (least, workers)),
+            use_gpu="GPU" in resources,
+            resources_per_worker=dict(resources),
         ),
         run_config=ray.train.RunConfig(
             name="train",
@@ -153,12 +147,26 @@ def _work(config: dict[str, Any]) -> None:
         config["news"].put(error)
 
 
-class _LoopbackBackend(_TorchBackend):
-    """Meets through a file. Torch's TCP store listens on every interface, whatever its address, and trusts all."""
+def _use_the_nodes_interface() -> bool:
+    """Gloo would use whatever the host's name resolves to, which is often loopback. Returns whether CUDA works."""
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(address.address == ray.util.get_node_ip_address() for address in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", name)
+    return torch.cuda.is_available()
 
+
+class _Backend(_TorchBackend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        size = len(worker_group)
-        backend = "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo"
+        cuda = all(worker_group.execute(_use_the_nodes_interface))
+        size, backend = (
+            len(worker_group),
+            "nccl" if cuda and worker_group.get_resources_per_worker().get("GPU") else "gloo",
+        )
+        if not is_on_loopback():
+            super().on_start(worker_group, replace(backend_config, backend=backend))
+            return
+        # Through a file: torch's TCP store listens on every interface, whatever its address, and trusts all.
         store = Path(tempfile.mkdtemp(dir=ray._private.worker.global_worker.node.get_session_dir_path()), "store")
         arguments = {"backend": backend, "world_size": size, "init_method": store.as_uri()}
         ray.get(
@@ -170,7 +178,7 @@ class _LoopbackBackend(_TorchBackend):
 
 
 @dataclass
-class _LoopbackConfig(TorchConfig):
+class _Config(TorchConfig):
     @property
     def backend_cls(self) -> Any:
-        return _LoopbackBackend
+        return _Backend

@@ -8,30 +8,40 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from duoscope.data.imagefile import content_digest
+from duoscope.data.storage import storage
 from duoscope.errors import DuoscopeError
 from duoscope.workspace import workspace
 
 VARIABLE = "DUOSCOPE_PATIENT_KEY"
 _PSEUDONYM = re.compile(r"(.*/)?dicom-([0-9a-f]{8})-[0-9a-f]{20}")
-_MARK = "patient-key"
+_MARK, _FILE = "patient-key", "patient.key"
 
 
 def patient_key() -> bytes:
-    """From the environment, or else from the workspace, where it is made on first use."""
+    """From the environment, or else from the storage or the workspace, where it is made on first use."""
     key, source = os.environ.get(VARIABLE, "").strip(), VARIABLE
     if not key:
-        path = workspace() / "patient.key"
-        if not path.exists():
-            scratch = path.with_name(f".{path.name}.{secrets.token_hex(8)}")
-            scratch.touch(0o600)
-            scratch.write_text(secrets.token_hex(32))
-            with suppress(FileExistsError):  # of two jobs that start at once, the first one's stays
-                path.hardlink_to(scratch)
-            scratch.unlink()
-        key, source = path.read_text().strip(), str(path)
+        key, source = _stored_key(), _FILE
     if len(key) < 16:
         raise DuoscopeError(f"{source} is too short to keep patients' ids secret. Use at least 16 random characters.")
     return key.encode()
+
+
+def _stored_key() -> str:
+    """A cluster's storage takes the key of the first workspace to use it, and outlives the cluster's head."""
+    if (shared := storage().read(_FILE)) is not None:
+        return shared.decode().strip()
+    path = workspace() / _FILE
+    if not path.exists():
+        scratch = path.with_name(f".{path.name}.{secrets.token_hex(8)}")
+        scratch.touch(0o600)
+        scratch.write_text(secrets.token_hex(32))
+        with suppress(FileExistsError):  # of two jobs that start at once, the first one's stays
+            path.hardlink_to(scratch)
+        scratch.unlink()
+    if storage().read(_FILE) is None:
+        storage().write(_FILE, path.read_bytes())
+    return path.read_text().strip()
 
 
 def pseudonym(patient: str, key: bytes) -> str:

@@ -11,7 +11,7 @@ from duoscope.data.storage import Folder
 
 Tensors = dict[str, Tensor]
 _TENSORS = ("network", "optimiser", "best", "totals")
-#: One epoch's `stage`, `epoch`, and its `train` and `val` figures.
+#: One epoch's `stage`, `epoch`, `workers`, `device`, and its `train` and `val` figures.
 Epoch = dict[str, Any]
 
 

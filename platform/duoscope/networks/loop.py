@@ -77,7 +77,8 @@ class Trainer:
                 position.best_loss, position.best_epoch = val["loss"], epoch + 1
                 best = {key: value.clone() for key, value in stage.objective.state_dict().items()}
             train = {name: float(value) / (steps * stage.batch) for name, value in totals.items() if not value.ndim}
-            position.history.append({"stage": stage.name, "epoch": epoch + 1, "train": train, "val": val})
+            where = {"workers": self.team.size, "device": self.team.device.type}
+            position.history.append({"stage": stage.name, "epoch": epoch + 1, **where, "train": train, "val": val})
             totals = {}
             yield position.history[-1]
             if self._checkpoint_is_due():

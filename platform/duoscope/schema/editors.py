@@ -55,7 +55,8 @@ def job_schema(kinds: Mapping[str, type[Settings]]) -> Schema:
         schema = _schema_of(settings)
         definitions |= schema.get("$defs", {})
         keys[kind] = _with_dotted_keys(schema["properties"], definitions)
-        keys[kind]["data"] = {"anyOf": [keys[kind]["data"], {"type": "string"}]}
+        if "data" in keys[kind]:
+            keys[kind]["data"] = {"anyOf": [keys[kind]["data"], {"type": "string"}]}
     definitions["DataSettings"].pop("required")
     keys["tune"] = keys["build"] | keys["train"] | keys["tune"]  # a trial's settings may stand beside the campaign's
     return {

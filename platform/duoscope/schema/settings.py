@@ -160,14 +160,17 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return values
 
 
+def preset_folder(kind: str) -> Path:
+    """A wheel carries the presets inside the package; a checkout keeps them at its top level."""
+    package = Path(__file__).parents[1]
+    return package / "presets" / kind if (package / "presets").is_dir() else package.parents[1] / kind
+
+
 def find_preset(name: str | Path, kind: str) -> Path:
     """The file `name`, or the preset of that name. `kind` is `jobs` or `tune_spaces`."""
     if Path(name).is_file():
         return Path(name).absolute()
-    package = Path(__file__).parents[1]
-    # A wheel carries the presets inside the package; a checkout keeps them at its top level.
-    folder = package / "presets" / kind if (package / "presets").is_dir() else package.parents[1] / kind
-    presets = {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    presets = {path.stem: path for path in sorted(preset_folder(kind).glob("*.yaml"))}
     stem = str(name).removesuffix(".yaml")
     if stem not in presets:
         raise DuoscopeError(f"'{name}' is neither a file nor a preset. {suggest(stem, presets)}")

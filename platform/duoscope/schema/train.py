@@ -48,6 +48,8 @@ class LossSettings(Settings):
 class LoopSettings(Settings):
     #: By default one for each GPU, or a single one with a node's CPUs.
     workers: int | None = Field(None, ge=1)
+    #: On a cluster, training goes on with as few as this, and grows again. By default half of `workers`.
+    min_workers: int | None = Field(None, ge=1)
     epochs: int | None = Field(None, ge=1)
     #: For the classifier that follows an autoencoder.
     classifier_epochs: int | None = Field(None, ge=1)

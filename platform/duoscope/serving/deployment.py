@@ -13,6 +13,7 @@ from ray._private.authentication.http_token_authentication import get_auth_heade
 from ray.serve import metrics
 from ray.serve._private import replica
 
+from duoscope.cluster.nodes import live_nodes, possible_nodes, total
 from duoscope.errors import DuoscopeError
 from duoscope.schema.serve import ReplicaSettings, ServeJob
 from duoscope.serving.app import Replica, create_app
@@ -76,16 +77,14 @@ def _metrics() -> str:
 
 def application(arguments: dict[str, Any]) -> serve.Application:
     """`arguments` are those of `ReplicaSettings`."""
-    settings, resources = ReplicaSettings.parse(arguments), ray.cluster_resources()
-    cpus, gpus = max(int(resources.get("CPU", 0)), 1), resources.get("GPU", 0)
+    settings, nodes = ReplicaSettings.parse(arguments), possible_nodes()
+    cpus, gpus = total(nodes, "CPU"), total(live_nodes(), "GPU")
     least = settings.replicas or 1
     most = settings.max_replicas or settings.replicas or min(cpus, _MOST_REPLICAS_BY_DEFAULT)
-    if settings.cpus is None and least > cpus:
-        raise DuoscopeError(f"{least} replicas need as many CPUs, and the cluster has {cpus}.")
+    if least * (settings.cpus or 1) > cpus:
+        raise DuoscopeError(f"{least} replicas need {least * (settings.cpus or 1):g} CPUs, and the cluster has {cpus}.")
     # A replica's share must fit within one node, and within one GPU.
-    smallest = min(
-        (int(n["Resources"]["CPU"]) for n in ray.nodes() if n["Alive"] and "CPU" in n["Resources"]), default=1
-    )
+    smallest = min(int(node["CPU"]) for node in nodes if node.get("CPU"))
     shares = (share for share in (4, 2) if share <= smallest and cpus // share >= most and smallest % share == 0)
     each = {"num_cpus": settings.cpus or next(shares, 1), "num_gpus": settings.gpus}
     if settings.gpus is None:

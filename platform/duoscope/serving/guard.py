@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from duoscope.errors import DuoscopeError
 
-KEY_VARIABLE = "DUOSCOPE_API_KEY"
+KEY_VARIABLE, DIGEST_VARIABLE = "DUOSCOPE_API_KEY", "DUOSCOPE_API_KEY_SHA256"
 BUSY = "The server is busy. Try again in a moment."
 _HEADERS = [
     (b"content-security-policy", b"default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'"),
@@ -36,7 +36,7 @@ def error_response(status: int, message: str, headers: dict[str, str] | None = N
 def key_digest() -> str | None:
     """Replicas are given only this, since Ray shows their arguments to whoever can see the cluster."""
     if not (key := os.environ.get(KEY_VARIABLE, "").strip()):
-        return None
+        return os.environ.get(DIGEST_VARIABLE)
     if len(key) < 16:
         raise DuoscopeError(f"{KEY_VARIABLE} is too short. Use at least 16 random characters: openssl rand -hex 24")
     return hashlib.sha256(key.encode()).hexdigest()

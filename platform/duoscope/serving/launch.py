@@ -11,7 +11,9 @@ from duoscope.progress import log_to_file, notice, step
 from duoscope.schema.serve import ServeJob
 from duoscope.schema.stored import ModelReader
 from duoscope.serving.guard import KEY_VARIABLE, is_loopback, key_digest
+from duoscope.workflows.findings import refuse
 from duoscope.workflows.models import is_folder, locate
+from duoscope.workflows.preflight import check_job
 
 #: Nothing blocks the event loop, so Serve's extra threads would only pass each request back and forth.
 SWITCHES = {
@@ -38,6 +40,8 @@ def serve(job: ServeJob) -> None:
         from duoscope.serving.deployment import deploy, withdraw
 
         log_to_file("ray", "ray.serve")
+        if not is_embedded():
+            refuse(check_job(job, submitted=False))
         try:
             with step(f"Loading {name}"):
                 deploy(job)

@@ -1,7 +1,6 @@
 """Lets `mlflow.pyfunc.load_model` open a stored model. The model's folder holds no code."""
 
 import platform
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +8,13 @@ import yaml
 
 from duoscope.errors import DuoscopeError
 from duoscope.models.loading import open_model
+from duoscope.version import VERSION
 
 
 def write_flavour(folder: Path) -> None:
     flavour = {"loader_module": __name__, "python_version": platform.python_version()}
     (folder / "MLmodel").write_text(yaml.safe_dump({"flavors": {"python_function": flavour}}))
-    (folder / "requirements.txt").write_text(f"duoscope>={version('duoscope')}\n")
+    (folder / "requirements.txt").write_text(f"duoscope>={VERSION}\n")
 
 
 class Predictor:

@@ -14,7 +14,7 @@ from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from duoscope.errors import DuoscopeError, suggest
+from duoscope.errors import DuoscopeError, redacted, suggest
 from duoscope.schema.stored import fingerprint
 from duoscope.tracking.pyfunc import write_flavour
 from duoscope.tracking.runs import Run, local_folder
@@ -111,7 +111,7 @@ def resolve(reference: str) -> Version:
         return Version.of(client().get_model_version_by_alias(name, alias or CHAMPION))
     except MlflowException as error:
         if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
-            raise DuoscopeError(f"The MLflow registry did not answer: {error.message}") from error
+            raise DuoscopeError(f"The MLflow registry did not answer: {redacted(error.message)}") from error
     rows = listing()
     if numbers := [str(row["version"]) for row in rows if row["name"] == name]:
         raise DuoscopeError(f"There is no {reference}. The versions of {name} are {', '.join(numbers)}.")

@@ -1,5 +1,6 @@
 """MLflow runs, addressed by id and logged to in batches."""
 
+import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,13 +9,14 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 from mlflow.entities import Metric, Param, RunInfo, ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
 
-from duoscope.tracking.store import client, every_page, is_embedded, store_lock
+from duoscope.tracking.store import client, every_page, is_embedded, store_lock, tracking_uri
 from duoscope.workspace import workspace
 
 
@@ -50,6 +52,13 @@ class Run:
         client().update_run(run_id, "RUNNING")
         return cls.of(info)
 
+    @property
+    def address(self) -> str | None:
+        """Its page in the MLflow server's UI."""
+        server = urlsplit(tracking_uri())
+        base = f"{server.scheme}://{server.netloc.rpartition('@')[2]}{server.path.rstrip('/')}"
+        return f"{base}/#/experiments/{self.experiment}/runs/{self.id}" if server.scheme.startswith("http") else None
+
     def steps(self, metric: str) -> set[int]:
         return {entry.step for entry in client().get_metric_history(self.id, metric)}
 
@@ -57,9 +66,9 @@ class Run:
         return self.start(self.experiment, name, {"mlflow.parentRunId": self.id})
 
     def children(self) -> dict[str, tuple[Self, bool]]:
-        """By name, each child and whether it is still running."""
+        """By name, each child and whether it has yet to end by itself."""
         found = every_page(partial(client().search_runs, [self.experiment], f"tags.mlflow.parentRunId = '{self.id}'"))
-        return {run.info.run_name: (self.of(run.info), run.info.status == "RUNNING") for run in found}
+        return {run.info.run_name: (self.of(run.info), run.info.status in ("RUNNING", "KILLED")) for run in found}
 
     def log_series(self, series: Mapping[str, Mapping[int, float]]) -> None:
         """Each metric's values by step, all at one time stamp, so that logging them again adds nothing."""
@@ -89,6 +98,8 @@ class Run:
         client().log_text(self.id, text, name)
         if folder := local_folder(self.artifacts):
             return str(folder / name)
+        if os.environ.get("DUOSCOPE_JOB_ID") and self.address:  # nobody sits at a cluster's head
+            return f"{self.address}/artifacts/{name}"
         copy = workspace("reports", self.id) / name
         copy.write_text(text, encoding="utf-8")
         return str(copy)
@@ -108,6 +119,9 @@ class Run:
         try:
             yield self
         except BaseException as error:
+            if not isinstance(error, Exception):
+                for child in (child for child, unfinished in self.children().values() if unfinished):
+                    child.end("KILLED")
             self.end("FAILED" if isinstance(error, Exception) else "KILLED")
             raise
         self.end()

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from duoscope.cluster.campaign import Placement, Update, Work
+from duoscope.cluster.campaign import Update, Work
+from duoscope.cluster.placement import Placement
 from duoscope.errors import DeadEnd
 from duoscope.schema.space import Space
 from duoscope.schema.trial import Trial

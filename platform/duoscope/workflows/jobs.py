@@ -9,12 +9,13 @@ from duoscope.errors import DuoscopeError, suggest
 from duoscope.schema.settings import Settings, assign, find_preset, read_yaml
 from duoscope.workspace import in_use
 
-#: Each kind of job's settings, and its workflow.
+#: Each kind of job's settings, and its workflow. The command line starts a server itself.
 KINDS = {
     "build": ("duoscope.schema.build:BuildJob", "duoscope.workflows.build:build"),
     "train": ("duoscope.schema.train:TrainJob", "duoscope.workflows.train:train"),
     "tune": ("duoscope.schema.tune:TuneJob", "duoscope.workflows.tune:tune"),
     "index": ("duoscope.schema.index:IndexJob", "duoscope.workflows.index:index"),
+    "serve": ("duoscope.schema.serve:ServeJob", ""),
     "compare": ("duoscope.schema.train:CompareJob", "duoscope.workflows.compare:compare"),
 }
 
@@ -41,4 +42,15 @@ def _expanded(values: Mapping[str, Any]) -> dict[str, Any]:
 
 @in_use()
 def run_job(job: Any) -> dict[str, Any]:
-    return resolve_name(KINDS[job.kind][1])(job)
+    from duoscope.cluster.runtime import is_embedded, is_running, runtime
+
+    if job.kind == "serve":
+        raise DuoscopeError("A server has no result to return. Start it with `duoscope run` or `duoscope submit`.")
+    if is_embedded() or is_running():
+        return resolve_name(KINDS[job.kind][1])(job)
+    from duoscope.workflows.findings import refuse
+    from duoscope.workflows.preflight import check_job
+
+    with runtime():
+        refuse(check_job(job, submitted=False))
+        return resolve_name(KINDS[job.kind][1])(job)

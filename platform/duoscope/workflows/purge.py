@@ -89,10 +89,14 @@ def purge(
         entries = _erase_cached(erasure)
         names = {*erasure.named, *(v.name for v in versions if str(v) in changed or exposure[str(v)] is not None)}
         reports = _erase_from_reports(erasure, names, {*items, *groups})
+        clean = [version.folder() for version in versions if str(version) not in changed]
+        downloads = list(workspace("cache", "models").iterdir())
         for version in versions:
             if str(version) in changed:
                 _rewrite(version, ~changed[str(version)])
-        shutil.rmtree(workspace("cache", "models"))
+        for path in downloads:
+            if not any(folder.is_relative_to(path) for folder in clean):
+                shutil.rmtree(path, ignore_errors=True)
         for _, file, table in catalogues():
             if (rows := erasure.rows(table)).any():
                 save_catalogue(file, table.filter(pa.array(~rows)))

@@ -1,6 +1,7 @@
 """What every job leaves in MLflow: one run, its job, its report and a registry version."""
 
 import itertools
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+from duoscope.cluster.jobs import JOB_ID, tell
 from duoscope.data.catalogue import remember
 from duoscope.data.collection import Collection
 from duoscope.data.storage import Folder, storage
@@ -25,9 +27,18 @@ from duoscope.workspace import workspace
 def start_run(name: str, kind: str, job: Mapping[str, Any], collection: Collection, parent: Run | None = None) -> Run:
     remember(name, collection)
     run = parent.child(kind) if parent else Run.start(experiment_for(name), kind, {"duoscope.kind": kind})
+    if parent is None:
+        _link(run)
     run.log(params={**job, "data_fingerprint": collection.fingerprint(), "items": len(collection)})
     run.attach("job.yaml", yaml.safe_dump(dict(job), sort_keys=False, allow_unicode=True))
     return run
+
+
+def _link(run: Run) -> None:
+    """A submitted job and its run each name the other."""
+    if job := os.environ.get(JOB_ID):
+        run.tag("ray.job_id", job)
+        tell(run_id=run.id, run_url=run.address)
 
 
 @contextmanager
@@ -50,6 +61,7 @@ def resumable_run(
     try:
         if (marker := folder.read("run-id")) and (run := Run.reopen(marker.decode())):
             notice(f"Resuming run {run.id}.")
+            _link(run)
         else:
             folder.remove()
             run = start_run(job["name"], job["kind"], job, collection, parent)

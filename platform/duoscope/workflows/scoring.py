@@ -11,10 +11,13 @@ import pyarrow as pa
 
 from duoscope.cluster.runtime import is_embedded, is_running, runtime
 from duoscope.cluster.tasks import map_on_ray
+from duoscope.data.files import absolute
 from duoscope.data.inputs import Item, expanded, list_inputs
 from duoscope.errors import DuoscopeError
 from duoscope.models.base import Model
 from duoscope.progress import notice, step
+from duoscope.workflows.findings import refuse
+from duoscope.workflows.preflight import check_nodes
 from duoscope.workspace import writing
 
 _CHUNK, _ROW_GROUP = 64, 65_536
@@ -29,6 +32,7 @@ def classify_to_file(model: Model, inputs: Sequence[str], out: Path) -> dict[str
     if any(out.absolute() == Path(given).absolute() for given in inputs):
         raise DuoscopeError(f"{out} is one of the inputs. Write the answers to another file.")
     items, counts = list_inputs(inputs, None), dict.fromkeys(("items", "unfamiliar", "errors"), 0)
+    items = [(name, absolute(image) if isinstance(image, str) else image, text) for name, image, text in items]
     chunks = [items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK)]
     types = {"id": pa.string(), "label": pa.string(), "unfamiliar": pa.bool_()}
     types |= {f"p_{name}": pa.float64() for name in model.classes} | {"model": pa.string(), "error": pa.string()}
@@ -38,6 +42,8 @@ def classify_to_file(model: Model, inputs: Sequence[str], out: Path) -> dict[str
         scored: Iterator[tuple[list[Item], list[Row]]] = ((chunk, _score(model, chunk)) for chunk in chunks)
         if is_running() or not is_embedded():
             stack.enter_context(runtime())
+            if not is_embedded() and (first := next((image for _, image, _ in items if isinstance(image, str)), None)):
+                refuse(check_nodes([first.partition("#")[0]], storage=False, mlflow=False))
             gpu = any(feature.uses_gpu for feature in model.features())
             scored = map_on_ray(_score, model.for_workers(), chunks, gpu=gpu, in_order=True)
         with step(f"Classifying {len(items):,} inputs", len(items)) as advance:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from duoscope.cluster.campaign import Placement, Update, Work, place_trials
+from duoscope.cluster.campaign import Update, Work
 from duoscope.cluster.extract import fill_cache
-from duoscope.cluster.runtime import live_nodes
+from duoscope.cluster.nodes import possible_nodes
+from duoscope.cluster.placement import Placement, place_trials
 from duoscope.data.collection import Collection
 from duoscope.data.reading import load_collection
 from duoscope.data.splits import deal, units
@@ -37,7 +38,7 @@ class Networks:
     def place(self, trials: int) -> Placement:
         self._baseline.fill_cache()  # on Ray, while the trials do not hold it yet
         gpus = self.job.gpus or (1 if self.resolved.encoder else 0.25)
-        return place_trials(live_nodes(), trials, self.resolved.train.workers or 1, gpus, 3 * 2**30)
+        return place_trials(possible_nodes(), trials, self.resolved.train.workers or 1, gpus, 3 * 2**30)
 
     def work(self, job: Any, placement: Placement, keep: Folder | None, scratch: Folder) -> Work:
         from duoscope.cluster.trials import NetworkTrial
@@ -83,7 +84,7 @@ class Pipelines:
 
     def place(self, trials: int) -> Placement:
         fill_cache(self._baseline.extraction)
-        return place_trials(live_nodes(), trials, 1, 0, 3 * 2**30)
+        return place_trials(possible_nodes(), trials, 1, 0, 3 * 2**30)
 
     def work(self, job: Any, placement: Placement, keep: Folder | None, scratch: Folder) -> Work:
         fill_cache((one := Build(job, self._checked)).extraction, local=True)

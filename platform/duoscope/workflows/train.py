@@ -9,6 +9,7 @@ import numpy as np
 from duoscope.classify.calibration import fit_temperature
 from duoscope.classify.familiarity import Familiarity
 from duoscope.cluster.extract import extract_all
+from duoscope.cluster.placement import place_workers
 from duoscope.cluster.runtime import runtime
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.data.perturbation import Perturbed
@@ -39,8 +40,6 @@ def train(job: TrainJob) -> dict[str, Any]:
 
 
 def check_fits(prepared: Prepared) -> None:
-    from duoscope.cluster.train import place_workers
-
     place_workers(prepared.job.train.workers, prepared.job.train.batch or 0)
 
 
@@ -61,7 +60,9 @@ def fit(prepared: Prepared, run: Run, folder: Folder) -> Checkpoint:
         if number not in logged:  # an epoch that a restart repeats is in the run already
             logged.add(number)
             figures = {key: epoch[key] for key in ("train", "val")}
-            run.log(metrics={"epoch": epoch["epoch"], epoch["stage"]: figures}, step=number)
+            run.log(
+                metrics={"epoch": epoch["epoch"], "workers": epoch["workers"], epoch["stage"]: figures}, step=number
+            )
 
     def on_epoch(number: int, epoch: Epoch) -> None:
         log(number, epoch)
@@ -70,6 +71,7 @@ def fit(prepared: Prepared, run: Run, folder: Folder) -> Checkpoint:
             notice(
                 f"{epoch['stage']} epoch {epoch['epoch']}/{prepared.job.train.epochs}: "
                 f"loss {epoch['train']['loss']:.4g}, validation loss {val['loss']:.4g}, accuracy {val['accuracy']:.3f}"
+                + (f", on {epoch['workers']} workers" if epoch["workers"] > 1 else "")
             )
 
     prepared.fill_cache()

@@ -1,0 +1,104 @@
+"""The commands over a cluster."""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from duoscope.cli import printing
+from duoscope.cli.options import Json, Set, settings
+
+Address = Annotated[str | None, Option(help="The cluster's dashboard, such as http://head:8265; or RAY_ADDRESS.")]
+JobId = Annotated[str, Argument(help="As `submit` and `jobs list` print it.")]
+
+app = typer.Typer()
+jobs = typer.Typer(help="List, follow and stop a cluster's jobs.", no_args_is_help=True)
+app.add_typer(jobs, name="jobs")
+
+
+@app.command()
+def submit(
+    job: Annotated[str, Argument(help="A YAML job file, or the name of a preset.")],
+    data: Annotated[str | None, Argument(help="The collection, instead of the file's.")] = None,
+    name: Annotated[str | None, Option(help="The model's name, instead of the file's.")] = None,
+    address: Address = None,
+    wait: Annotated[bool, Option(help="Follow the job, and end with its exit status.")] = True,
+    set_: Set = None,
+    json: Json = False,
+) -> None:
+    """Run a job on a cluster. The package and the job are sent, and no data."""
+    from duoscope.workflows.jobs import make_job
+    from duoscope.workflows.submit import submit
+
+    made, defaults = make_job(settings(set_, data=data, name=name), job), {}
+    if made.kind == "serve":
+        from duoscope.serving.guard import DIGEST_VARIABLE, key_digest
+
+        defaults = {DIGEST_VARIABLE: digest} if (digest := key_digest()) else {}
+    printing.show(status := submit(made, address, defaults, wait=wait), json, printing.results)
+    _end_as(status)
+
+
+def _end_as(status: dict[str, Any]) -> None:
+    if status["status"] in ("failed", "stopped"):
+        own = status.get("exit_status") or 0
+        raise typer.Exit(130 if status["status"] == "stopped" else own if own > 0 else 1)
+
+
+@jobs.command("list")
+def list_jobs(
+    address: Address = None,
+    last: Annotated[int, Option(min=1, help="How many of the latest.")] = 20,
+    json: Json = False,
+) -> None:
+    """Show Duoscope's jobs on a cluster, with their MLflow runs."""
+    from duoscope.cluster.jobs import Cluster
+
+    cluster, keys = Cluster(address), ["job_id", "kind", "name", "status", "started", "run_id"]
+    rows = [{key: status[key] for key in keys} for status in map(cluster.status, cluster.jobs()[-last:])]
+    printing.show(rows, json, lambda rows: printing.table(keys, [list(row.values()) for row in rows]))
+
+
+@jobs.command()
+def logs(
+    job: JobId,
+    address: Address = None,
+    follow: Annotated[bool, Option("--follow", "-f", help="Until it ends, and then end with its status.")] = False,
+) -> None:
+    """Print a job's log."""
+    from duoscope.cluster.jobs import Cluster
+    from duoscope.workflows.submit import readable
+
+    for line in readable(cluster := Cluster(address), job, wait=follow):
+        printing.say(line)
+    if follow:
+        _end_as(cluster.status(job))
+
+
+@jobs.command()
+def stop(job: JobId, address: Address = None, json: Json = False) -> None:
+    """Stop a job, free what it holds, and mark its run as killed. Submitting it again resumes it."""
+    from duoscope.workflows.submit import stop
+
+    printing.show(stop(job, address), json, printing.results)
+
+
+@app.command()
+def doctor(
+    address: Annotated[str | None, Option(help="A cluster's dashboard, to check it instead of this machine.")] = None,
+    gpu: Annotated[bool, Option("--gpu", help="Also train for a moment on two GPUs.")] = False,
+    json: Json = False,
+) -> None:
+    """Check the set-up, and say how to mend what is wrong. The exit status is 1 if anything is."""
+    import os
+
+    from duoscope.cluster.jobs import Cluster
+    from duoscope.workflows.doctor import doctor
+    from duoscope.workflows.submit import check, submission
+
+    remote = address or os.environ.get("RAY_ADDRESS", "").startswith("http")
+    found = check(Cluster(address), submission(None), gpu=gpu) if remote else doctor(gpu=gpu)
+    result = {"ok": not any(finding.mend for finding in found), "checks": list(map(asdict, found))}
+    printing.show(result, json, printing.findings)
+    raise typer.Exit(0 if result["ok"] else 1)

@@ -1,0 +1,67 @@
+"""What `submit` starts on a cluster's head: `python -m duoscope.cli.submitted submission.json`."""
+
+import json
+import os
+import shutil
+import sys
+import traceback
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import yaml
+
+from duoscope.cli.building import perform
+from duoscope.cli.main import stop_gently
+from duoscope.cluster.jobs import tell
+from duoscope.cluster.runtime import runtime
+from duoscope.errors import DuoscopeError, redacted
+from duoscope.workflows.findings import versions
+from duoscope.workflows.jobs import make_job
+from duoscope.workspace import workspace
+
+
+def carry_out(submission: dict[str, Any]) -> dict[str, Any]:
+    for name, value in submission["defaults"].items():
+        os.environ.setdefault(name, value)
+    for name, space in submission["spaces"].items():
+        Path(name).write_text(yaml.safe_dump(space, sort_keys=False), encoding="utf-8")
+    job = submission["job"] and make_job(submission["job"])
+    if "check" not in submission:
+        with runtime():
+            return perform(job)
+    from duoscope.workflows.doctor import doctor
+    from duoscope.workflows.preflight import check_job
+
+    with runtime():
+        found = check_job(job, submitted=True) if job else doctor(**submission["check"])
+    return {"findings": list(map(asdict, found)), "versions": versions()}
+
+
+def main() -> int:
+    stop_gently()
+    submission = json.loads(Path(sys.argv[1]).read_bytes())
+    before = set((downloads := workspace("cache", "models")).iterdir())
+    try:
+        # Ray shares the working folder between jobs that have the same submission.
+        with TemporaryDirectory() as folder:
+            os.chdir(folder)
+            tell(result=carry_out(submission))
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    except DuoscopeError as error:
+        print(f"Error: {redacted(str(error))}")
+        tell(error=redacted(str(error)))
+        return 2
+    except Exception:
+        print(redacted(traceback.format_exc()))
+        return 1
+    finally:
+        for path in set(downloads.iterdir()) - before:  # a purge from another machine would not reach them
+            shutil.rmtree(path, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
