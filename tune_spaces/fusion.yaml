@@ -6,6 +6,7 @@ parameters:
   fusion.image: {log_uniform: [0.02, 3]}
   fusion.classes: {log_uniform: [0.02, 3]}
   fusion.meaning: {log_uniform: [0.1, 10]}
+  fusion.depiction: {log_uniform: [0.02, 3]}
   fusion.related: {uniform: [0, 1]}
   fusion.k1: {log_uniform: [0.3, 3]}
   fusion.b: {uniform: [0, 1]}

@@ -4,7 +4,7 @@ import fcntl
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -36,14 +36,14 @@ def atomically(path: Path) -> Iterator[Path]:
         yield scratch
         scratch.replace(path)
     finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        scratch.unlink(missing_ok=True)
+        remove(scratch)
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[Path]:
-    """`atomically`, for a place that the user chose."""
+def writing(path: Path, inputs: Iterable[str | Path] = ()) -> Iterator[Path]:
+    """`atomically`, for a place that the user chose. It never replaces one of the `inputs`, or a file within one."""
+    if path.exists() and any(path.resolve().is_relative_to(Path(given).resolve()) for given in inputs):
+        raise DuoscopeError(f"{path} is part of the input, and would be lost. Write to another file.")
     try:
         if not path.absolute().parent.is_dir():
             path.absolute().parent.mkdir(parents=True)
@@ -51,6 +51,13 @@ def writing(path: Path) -> Iterator[Path]:
             yield scratch
     except OSError as error:
         raise DuoscopeError(f"{path} cannot be written: {error.strerror or error}.") from None
+
+
+def remove(path: Path) -> None:
+    """A file or a folder, if it is there."""
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:

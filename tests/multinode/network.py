@@ -76,10 +76,12 @@ class Network:
         seaweed = f"-ip=127.0.0.1 -s3 -s3.ip.bind={SERVICES} -master.telemetry=false -master.volumeSizeLimitMB=256"
         self.start("s3", ["weed", "server", f"-dir={objects}", *seaweed.split(), "-volume.max=40"], cwd=objects)
 
-        programs = Path(shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"))).parent
+        programs = (
+            Path(shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"))).resolve().parent
+        )
         (data := self.folder / "services/postgres").mkdir()
         shutil.chown(data, "nobody")
-        initdb = [programs / "initdb", "--username=mlflow", "--auth=trust", "--no-sync", data]
+        initdb = [programs / "initdb", "--username=mlflow", "--auth=trust", "--no-sync", "--encoding=UTF8", data]
         assert self.start("postgres", initdb, user="nobody", cwd=data).wait() == 0
         self.start("postgres", [programs / "postgres", "-D", data, "-F", "-k", ""], user="nobody", cwd=data)
         wait_until(lambda: subprocess.run([programs / "pg_isready", "-qh", "127.0.0.1"]).returncode == 0)

@@ -17,7 +17,7 @@ import duoscope
 from duoscope.data.phantoms import write_phantoms
 from duoscope.tracking.store import client
 from tests.multinode.network import ADDRESS, HEAD, Network, answers
-from tests.support import DUOSCOPE, assert_alike, command, command_json, read_rows, wait_until
+from tests.support import DUOSCOPE, assert_alike, command, command_json, read_rows, wait_until, write_rows
 
 DATA = "s3://duoscope/data/phantoms.csv"
 AT = ["--address", ADDRESS]
@@ -47,7 +47,7 @@ def network():
             yield network
     finally:
         network.close()
-        print(*(f"{log.name}:\n{log.read_text()[-1500:]}" for log in (folder / "logs").iterdir()), sep="\n")
+        print(*(f"{log.name}:\n{log.read_text()[-500:]}" for log in (folder / "logs").iterdir()), sep="\n")
         shutil.rmtree(folder)
 
 
@@ -187,7 +187,7 @@ def test_a_campaign_is_stopped_resumed_and_outlives_a_node(network):
         "name": "tuned",
         "data": DATA,
         "space": "space.yaml",
-        "trials": 7,
+        "trials": 10,
         "recheck": 0,
         "prune": False,
     }
@@ -200,13 +200,14 @@ def test_a_campaign_is_stopped_resumed_and_outlives_a_node(network):
     wait_until(lambda: not any(network.processes_of(name, "ray::_Trial") for name in WORKERS), 30)
 
     job = Submitted(campaign)
-    job.until(lambda: all(network.processes_of(name, "ray::_Trial.train") for name in WORKERS))
+    job.until(r"trial \d, .*complete")
+    assert all(network.processes_of(name, "ray::_Trial") for name in WORKERS)
     network.kill("worker-a")
     result = job.end()
-    assert result["states"] == {"complete": 7, "pruned": 0, "failed": 0}
+    assert result["states"] == {"complete": 10, "pruned": 0, "failed": 0}
     assert result["classification"]["accuracy"] > 0.95
     run, trials = only_run("tuned")
-    assert [one.info.status for one in (run, *trials)] == ["FINISHED"] * 8
+    assert [one.info.status for one in (run, *trials)] == ["FINISHED"] * 11
 
 
 def test_stopping_a_training_frees_its_nodes_and_kills_its_run(network):
@@ -219,15 +220,21 @@ def test_stopping_a_training_frees_its_nodes_and_kills_its_run(network):
     wait_until(lambda: not any(network.processes_of(name, "RayTrainWorker") for name in WORKERS), 30)
 
 
-def test_replicas_on_two_nodes_serve_a_model_from_the_registry(network, monkeypatch):
+@pytest.fixture(scope="module")
+def registered(network):
+    rows = [row | {"label": ""} for row in read_rows(network.manifest)[:48]]
+    duoscope.build(write_rows(Path("some.csv"), rows), "served", features="cld,text")
+
+
+def test_replicas_on_two_nodes_serve_a_model_from_the_registry(network, registered, monkeypatch):
     monkeypatch.setenv("DUOSCOPE_API_KEY", key := "a key of enough length")
-    job = Submitted({"kind": "serve", "model": "figures", "host": HEAD, "replicas": 2})
-    job.until("Serving figures:1")
+    job = Submitted({"kind": "serve", "model": "served", "host": HEAD, "replicas": 2})
+    job.until("Serving served:1")
     assert all(network.processes_of(name, "ServeReplica") for name in WORKERS)
     http, image = httpx.Client(base_url=f"http://{HEAD}:8000", trust_env=False), read_rows(network.manifest)[2]["image"]
     assert http.get("/v1/model").status_code == 401
     assert key not in json.dumps(network.get("/api/jobs/"))
-    expected, upload = duoscope.load("figures").search("cyst", image), {"image": Path(image).read_bytes()}
+    expected, upload = duoscope.load("served").search("cyst", image), {"image": Path(image).read_bytes()}
     for _ in range(20):
         assert_alike(
             http.post("/v1/search", data={"text": "cyst"}, files=upload, auth=("", key)).json(), expected, 1e-4
@@ -244,11 +251,12 @@ def test_replicas_on_two_nodes_serve_a_model_from_the_registry(network, monkeypa
     assert not answers(f"http://{HEAD}:8000/healthz")
 
 
-def test_a_plain_serve_config_deploys_and_without_a_key_answers_no_other_machine(network):
+def test_a_plain_serve_config_deploys_and_without_a_key_answers_no_other_machine(network, registered):
     network.kill("worker-a"), network.kill("worker-b")
     network.base |= network.settings
     network.start_node("worker-a", "--num-cpus 2")
-    config = Path(__file__).parents[2] / "serve/cluster.yaml"
+    shipped = Path(__file__).parents[2] / "serve/cluster.yaml"
+    (config := Path("serve.yaml")).write_text(shipped.read_text().replace("model: figures", "model: served"))
     serve = Path(DUOSCOPE[0]).with_name("serve")
     subprocess.run([serve, "deploy", config, *AT], check=True)
     try:
@@ -259,7 +267,7 @@ def test_a_plain_serve_config_deploys_and_without_a_key_answers_no_other_machine
         assert forged.status_code == 403
         inside = ["nsenter", "--net", "--target", str(network.processes["head"].pid), DUOSCOPE[0], "-c"]
         script = "import httpx; print(httpx.get('http://127.0.0.1:8000/v1/model', trust_env=False).text)"
-        assert json.loads(subprocess.check_output([*inside, script]))["model"] == "figures:1"
+        assert json.loads(subprocess.check_output([*inside, script]))["model"] == "served:1"
     finally:
         subprocess.run([serve, "shutdown", "--yes", *AT], check=True)
         network.kill("worker-a")

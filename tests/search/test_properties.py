@@ -57,7 +57,7 @@ def draw_items(random, count, prefix=""):
                 else None,
                 "label": random.choice([*CLASSES, None]),
                 "group": random.choice(["a", "b", "c", "d", None]),
-                f"{prefix}year": random.choice(["9", "2010", "2015.5", "unknown", None]),
+                f"{prefix}year": random.choice(["9", "2010", "2009-12-31", "2011-01-05", "2015.5", "unknown", None]),
                 "concept": unit_rows(look[None])[0].astype(np.float32) * image,
                 "cld": random.integers(1, 30, 33, dtype=np.uint8) * np.uint8(image),
                 "classes": random.dirichlet([0.3] * 3),
@@ -150,7 +150,7 @@ def test_pages_join_up_to_the_whole_ranking(seed, fusion, k, collapse):
 
 
 def year_is(compare, limit):
-    return lambda item: item["year"] not in (None, "unknown") and compare(float(item["year"]), limit)
+    return lambda item: item["year"] not in (None, "unknown") and compare(float(item["year"].split("-")[0]), limit)
 
 
 CONDITIONS = {

@@ -64,7 +64,9 @@ def test_a_modality_in_the_text_puts_its_class_first_and_drops_no_match(pipeline
     ("text", "classes", "named", "keywords"),
     [
         ("liver abscess ct", ["CT", "MR"], ["CT"], "liver abscess"),
-        ("MRI or computed  tomography of it", ["CT", "MR"], ["CT", "MR"], "or of it"),
+        ("MRI or computed  tomography of gas", ["CT", "MR"], ["CT", "MR"], "or of gas"),
+        ("CT AND an MRI image", ["CT", "MR"], ["CT", "MR"], "CT MRI"),
+        ("ultrasound images of cysts", ["CT", "US"], ["US"], "of cysts"),
         ("PET/CT node", ["CT", "PT"], ["PT"], "node"),
         ("show us the pH", ["US", "PH"], [], "show us the pH"),
         ("a photo", ["PH", "healthy"], [], "a photo"),

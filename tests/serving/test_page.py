@@ -145,7 +145,7 @@ def test_behind_a_key_captions_stay_text_and_a_network_shows_its_heat_map(
         expect(page.get_by_role("dialog").locator("dd").nth(1)).to_have_text(MARKUP)
         assert page.locator("body b").count() == 0
 
-        promote("keyed:2")
+        promote("keyed:2", force=True)
         wait_until(lambda: client.get("/v1/model", auth=("", key)).json()["kind"] == "network")
         page.reload()
         expect(page.locator("#invitation")).to_contain_text("to classify them as CT, MC, US, XR")

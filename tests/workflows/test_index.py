@@ -63,6 +63,8 @@ def test_embed_writes_the_vectors_of_the_index(pipeline, phantoms, tmp_path):
     rows = read_rows(phantoms)[:5]
     rows[0]["image"] = rows[1]["caption"] = ""
     duoscope.embed("phantoms:1", write_rows(tmp_path / "some.csv", rows), tmp_path / "out/vectors.parquet")
+    with pytest.raises(DuoscopeError, match="part of the input"):
+        duoscope.embed("phantoms:1", tmp_path / "some.csv", tmp_path / "some.csv")
     table = parquet.read_table(tmp_path / "out/vectors.parquet").to_pydict()
     assert list(table) == ["id", *pipeline.parts]
     assert table["cld"][0] is table["text"][1] is None

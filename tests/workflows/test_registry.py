@@ -13,6 +13,7 @@ from duoscope import DuoscopeError
 from duoscope.data.images import check_image
 from duoscope.data.phantoms import write_phantoms
 from duoscope.tracking import registry
+from duoscope.workflows.export import export
 from duoscope.workflows.gc import gc
 from duoscope.workflows.promotion import delete, promote, rollback
 from duoscope.workflows.purge import purge
@@ -33,7 +34,6 @@ def build(tmp_path, rows, name="model", features="cld,text", **settings):
 
 
 def files_with(home, traces):
-    """The store's own file is left out: it holds runs' settings and figures, and SQLite has it open."""
     files = (path for path in home.rglob("*") if path.is_file())
     return sorted(str(path.relative_to(home)) for path in files if any(map(path.read_bytes().__contains__, traces)))
 
@@ -56,6 +56,9 @@ def test_promotion_compares_on_validation_rows_and_rollback_retraces_it(tmp_path
     assert promote("model:2", force=True)["comparison"]["worse"]
     with pytest.raises(DuoscopeError, match="has an alias"):
         delete("model:2")
+    build(tmp_path, [row | {"label": ""} for row in rows])
+    with pytest.raises(DuoscopeError, match="can classify, and model:5 cannot"):
+        promote("model:5")
     delete("model:4")
     assert [rollback("model")["model"] for _ in range(3)] == ["model:1", "model:3", "model:1"]
     with pytest.raises(DuoscopeError, match="no earlier champion"):
@@ -71,7 +74,9 @@ def test_a_purged_patient_leaves_no_trace_and_nobody_else_loses_anything(tmp_pat
     manifest = write_rows(tmp_path / "model.csv", rows)
     duoscope.inspect(manifest)
     first = build(tmp_path, rows)
-    duoscope.index("model", remove=rows[20]["id"])
+    duoscope.index("model", remove=rows[1]["id"])
+    duoscope.evaluate("model:1", by="id,group")
+    build(tmp_path, [row | {"label": "", "split": ""} for row in rows], "unlabelled")
     duoscope.index(
         "model:1", write_rows(tmp_path / "renamed.csv", [r | {"id": f"x{n}"} for n, r in enumerate(rows)]), "other"
     )
@@ -82,10 +87,15 @@ def test_a_purged_patient_leaves_no_trace_and_nobody_else_loses_anything(tmp_pat
     assert pictures and base64.b64decode(pictures[0])
     others = [hit["id"] for hit in duoscope.load("model").search(item=rows[9]["id"], k=99, fusion="equal")["hits"]]
     shutil.rmtree(tmp_path / "data")
+    gc()
+    export("model:1", own_home / "scratch/left-by-a-kill")
 
     assert "--yes" in command("purge", "--group", "Patient-Zed", input="").stderr
     plan = command_json("purge", "--group", "Patient-Zed", "--dry-run")
-    assert (plan["versions"], plan["fitted"]) == ({"model:1": 2, "model:2": 2, "other:1": 2}, [])
+    assert (plan["versions"], plan["fitted"]) == (
+        {"model:1": 2, "model:2": 1, "other:1": 2, "unlabelled:1": 2},
+        ["unlabelled:1"],
+    )
     with in_use(), pytest.raises(DuoscopeError, match="A job is running"):
         purge([], ["Patient-Zed"])
 
@@ -103,7 +113,7 @@ def test_a_purged_patient_leaves_no_trace_and_nobody_else_loses_anything(tmp_pat
     kept = [hit["id"] for hit in duoscope.load("model:1").search(item=rows[9]["id"], k=99, fusion="equal")["hits"]]
     assert set(kept) == set(others) - {"phantom-0000", "phantom-0001"}
     assert duoscope.evaluate(first["model"])["classification"]["rows"] == 6
-    assert purge([rows[30]["id"]], [])["fitted"] == ["model:1", "model:2", "network:1", "other:1"]
+    assert purge([rows[30]["id"]], [])["fitted"] == ["model:1", "model:2", "network:1", "other:1", "unlabelled:1"]
 
 
 def test_an_id_that_means_two_things_must_be_told_apart(tmp_path, phantoms):
@@ -116,15 +126,17 @@ def test_an_id_that_means_two_things_must_be_told_apart(tmp_path, phantoms):
     assert purge(["phantom-0001"], [], ["two"])["versions"] == {"two:1": 1}
 
 
-def test_gc_frees_what_no_version_uses_and_nothing_else(tmp_path, own_home, phantoms):
+def test_gc_frees_what_no_version_uses_and_nothing_else(tmp_path, own_home, phantoms, monkeypatch):
     rows = read_rows(phantoms)
     build(tmp_path, rows[:48])
     build(tmp_path, rows, features="cld,concept")
     gone = check_image(rows[90]["image"]).encode()
     delete("model:2")
+    (tmp_path / "link").symlink_to(own_home)
+    monkeypatch.setenv("DUOSCOPE_HOME", str(tmp_path / "link"))
     planned = gc(dry_run=True)
-    assert files_with(own_home, [gone])
+    assert files_with(own_home / "cache", [gone])
     assert gc()["bytes"] == planned["bytes"] > 96 * 256 * 20
-    assert (files_with(own_home, [gone]), gc()["bytes"]) == ([], 0)
+    assert (files_with(own_home / "cache", [gone]), gc()["bytes"]) == ([], 0)
     assert duoscope.load("model").search("cyst")["hits"]
     assert duoscope.index("model", write_rows(tmp_path / "again.csv", rows[:50]), "again")["extracted"] == 2

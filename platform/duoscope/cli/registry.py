@@ -11,6 +11,7 @@ from duoscope.cli import printing
 from duoscope.cli.options import Json, Model
 from duoscope.errors import DuoscopeError
 
+Regardless = Annotated[bool, Option("--force", help="Even if MLflow shows a job as running.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Only say what would go.")]
 
 app = typer.Typer()
@@ -76,6 +77,7 @@ def purge(
     data: Annotated[str | None, Option(help="A collection to look the ids up in as well.")] = None,
     yes: Annotated[bool, Option("--yes", help="Do not ask first.")] = False,
     dry_run: DryRun = False,
+    force: Regardless = False,
     json: Json = False,
 ) -> None:
     """Erase items or patients from every version, cache, thumbnail and report. It cannot be undone."""
@@ -87,19 +89,22 @@ def purge(
         question = f"Erase {len(plan['items']):,} items, from {len(plan['versions']):,} versions, for good?"
         return not dry_run and (yes or typer.confirm(question, err=True))
 
-    printing.show(purge(item or [], group or [], model or [], _data(data), approve), json, printing.erasure)
+    printing.show(
+        purge(item or [], group or [], model or [], _data(data), approve, force=force), json, printing.erasure
+    )
 
 
 @app.command()
 def gc(
     checkpoints: Annotated[bool, Option("--checkpoints", help="Also drop the progress of stopped jobs.")] = False,
     dry_run: DryRun = False,
+    force: Regardless = False,
     json: Json = False,
 ) -> None:
     """Free the cached features and the files that no version uses."""
     from duoscope.workflows.gc import gc
 
-    printing.show(gc(checkpoints=checkpoints, dry_run=dry_run), json, printing.freed)
+    printing.show(gc(checkpoints=checkpoints, dry_run=dry_run, force=force), json, printing.freed)
 
 
 def _data(path: str | None) -> Any:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 import traceback
 from dataclasses import asdict
@@ -19,7 +18,6 @@ from duoscope.cluster.runtime import runtime
 from duoscope.errors import DuoscopeError, redacted
 from duoscope.workflows.findings import versions
 from duoscope.workflows.jobs import make_job
-from duoscope.workspace import workspace
 
 
 def carry_out(submission: dict[str, Any]) -> dict[str, Any]:
@@ -29,7 +27,9 @@ def carry_out(submission: dict[str, Any]) -> dict[str, Any]:
         Path(name).write_text(yaml.safe_dump(space, sort_keys=False), encoding="utf-8")
     job = submission["job"] and make_job(submission["job"])
     if "check" not in submission:
-        with runtime():
+        from duoscope.tracking.registry import leaving_no_downloads
+
+        with runtime(), leaving_no_downloads():  # a purge from another machine would not reach them
             return perform(job)
     from duoscope.workflows.doctor import doctor
     from duoscope.workflows.preflight import check_job
@@ -42,7 +42,6 @@ def carry_out(submission: dict[str, Any]) -> dict[str, Any]:
 def main() -> int:
     stop_gently()
     submission = json.loads(Path(sys.argv[1]).read_bytes())
-    before = set((downloads := workspace("cache", "models")).iterdir())
     try:
         # Ray shares the working folder between jobs that have the same submission.
         with TemporaryDirectory() as folder:
@@ -58,9 +57,6 @@ def main() -> int:
     except Exception:
         print(redacted(traceback.format_exc()))
         return 1
-    finally:
-        for path in set(downloads.iterdir()) - before:  # a purge from another machine would not reach them
-            shutil.rmtree(path, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from ray.tune.schedulers import ASHAScheduler
 
 from duoscope.cluster.nodes import beside_the_driver
 from duoscope.cluster.placement import Placement
-from duoscope.cluster.tuning import Dispatcher, run_trials
+from duoscope.cluster.tuning import MOST_LOSSES, Dispatcher, run_trials
 from duoscope.errors import DuoscopeError
 
 _KEEP_ONE_IN = 4
@@ -88,31 +88,39 @@ class _Handout(Dispatcher):
     def __init__(self, agenda: Agenda, concurrency: int) -> None:
         super().__init__()
         self.agenda, self.concurrency, self.name = agenda, concurrency, uuid.uuid4().hex
-        self.running: dict[str, str] = {}
+        self.running: dict[str, dict[str, Any]] = {}
+        self.lost: list[dict[str, Any]] = []
         # Trials fetch their work from here: Tune keeps every config, and with it any object that it refers to.
         self.shelf: Any = ray.remote(_shelf()).options(name=self.name, **beside_the_driver()).remote()
 
     def suggest(self, trial_id: str) -> Any:
         if len(self.running) >= self.concurrency:
             return None
-        if (chosen := self.agenda.next()) is None:
-            return self.FINISHED
-        name, work, prunable = chosen
-        self.running[trial_id] = name
-        ray.get(self.shelf.put.remote(trial_id, [ray.put(work)]))
-        return {"shelf": self.name, "work": trial_id, "prunable": prunable}
+        if self.lost:
+            config = self.lost.pop()
+        elif chosen := self.agenda.next():
+            config = {"shelf": self.name, "work": chosen[0], "prunable": chosen[2]}
+            ray.get(self.shelf.put.remote(chosen[0], [ray.put(chosen[1])]))
+        else:
+            return None if self.running else self.FINISHED
+        self.running[trial_id] = config
+        return dict(config)
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         if not result.get("error"):
             update = Update(None if result["final"] else result["progress"], result["score"])
-            self.agenda.update(self.running[trial_id], update)
+            self.agenda.update(self.running[trial_id]["work"], update)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         if result:
             self.on_trial_result(trial_id, result)
-        lost = "Its process was lost three times; it may have run out of memory."
-        self.shelf.put.remote(trial_id, [])
-        self.agenda.end(self.running.pop(trial_id), lost if error else result.get("error"))
+        config = self.running.pop(trial_id)
+        if error and self.may_retry(config["work"]):
+            self.lost.append(config)
+            return
+        self.shelf.put.remote(config["work"], [])
+        lost = f"Its process was lost {MOST_LOSSES} times; it may have run out of memory."
+        self.agenda.end(config["work"], lost if error else result.get("error"))
 
 
 class _Trial(tune.Trainable):

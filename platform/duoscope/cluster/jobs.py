@@ -101,7 +101,7 @@ class Cluster:
                 seen, failures = len(whole), 0
                 if ended:
                     return
-            time.sleep(1)
+            time.sleep(1 + seen / 1000)  # each look fetches the whole log
 
     def status(self, job: str) -> dict[str, Any]:
         """With whatever the job has told its submitter: its `run_id`, and at its end its `result` or `error`."""

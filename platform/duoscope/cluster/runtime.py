@@ -138,7 +138,8 @@ def _connected(address: str) -> Iterator[None]:
 
 def _drop_copies() -> None:
     """No node keeps what it fetched of the cache, where a purge would not reach it."""
-    shutil.rmtree(workspace(MIRROR), ignore_errors=True)
+    for copy in workspace(MIRROR).glob("*/[!.]*"):  # another job has them mapped, or fetches them again
+        copy.unlink(missing_ok=True)
 
 
 @contextmanager

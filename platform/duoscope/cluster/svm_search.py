@@ -27,8 +27,8 @@ def search_svms(problems: Mapping[str, SvmProblem], searches: Mapping[str, SvmSe
     if not dispatcher.waiting:
         return
     results = run_trials(tune.with_parameters(_CrossValidation, problems=shared), dispatcher, concurrency)
-    if results.errors:
-        raise results.errors[0]
+    if dispatcher.failed:
+        raise results.errors[-1]
 
 
 class _Rounds(Dispatcher):
@@ -37,10 +37,11 @@ class _Rounds(Dispatcher):
         self.searches, self.on_trial, self.concurrency = searches, on_trial, concurrency
         self.waiting = [trial for search in searches.values() for trial in search.next_round()]
         self.running: dict[str, SvmTrial] = {}
+        self.failed = False
 
     def suggest(self, trial_id: str) -> Any:
         # One trial waits ready for each actor; with none waiting, Tune would stop the actor.
-        if not self.waiting or len(self.running) >= self.concurrency + 1:
+        if self.failed or not self.waiting or len(self.running) >= self.concurrency + 1:
             return None if self.running else self.FINISHED
         self.running[trial_id] = self.waiting.pop(0)
         return {"trial": self.running[trial_id]}
@@ -48,7 +49,8 @@ class _Rounds(Dispatcher):
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         trial = self.running.pop(trial_id)
         if error:
-            self.waiting.clear()
+            self.failed = self.failed or not self.may_retry(trial)
+            self.waiting.insert(0, trial)
             return
         search, accuracies = self.searches[trial.machine], np.array(result["accuracies"])
         search.record(trial, accuracies)

@@ -1,7 +1,8 @@
 """Ray Tune over work that the driver hands out and hears back from. Tune's own folder is scratch."""
 
 import traceback
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Hashable
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -13,9 +14,22 @@ from ray.tune.search import Searcher
 
 from duoscope.cluster.runtime import environment, quietly
 
+MOST_LOSSES = 4
+
 
 class Dispatcher(Searcher):
-    """A searcher that lives and dies with the driver: what must outlast a kill is kept by its callers."""
+    """A searcher that lives and dies with the driver: what must outlast a kill is kept by its callers.
+
+    It also hands out again the work of a lost actor. Tune's own retries skip an actor that is lost between two trials.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._losses: Counter[Hashable] = Counter()
+
+    def may_retry(self, work: Hashable) -> bool:
+        self._losses[work] += 1
+        return self._losses[work] < MOST_LOSSES
 
     def save(self, checkpoint_path: str) -> None:
         pass
@@ -32,9 +46,8 @@ def run_trials(
     dispatcher: Dispatcher,
     concurrency: int,
     scheduler: TrialScheduler | None = None,
-    retries: int = 2,
 ) -> tune.ResultGrid:
-    """Run trials on reused actors until the dispatcher has no more. A trial whose actor is lost is run again."""
+    """Run trials on reused actors until the dispatcher has no more."""
     switches = {
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Ctrl-C must end the job, not just the search
@@ -59,7 +72,6 @@ def run_trials(
             verbose=0,
             callbacks=[JsonLoggerCallback()],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            failure_config=tune.FailureConfig(max_failures=retries),
         )
         try:
             return tune.Tuner(trainable, tune_config=tuning, run_config=running).fit()

@@ -71,13 +71,25 @@ class Report:
         return templates.get_template("report.html").render(report=self)
 
 
-def without(html: str, images: Collection[str], rows: Collection[str]) -> str:
-    """A report without the pictures of `images`, or of who knows what, nor the table rows with those names."""
-    names = set(map(escape, rows))
-    picture = r'<figure(?: data-shows="(\w+)")?><img src="data:image/jpeg.*?</figure>'
-    html = re.sub(picture, lambda found: found[0] * bool(found[1] and found[1] not in images), html, flags=re.DOTALL)
-    row = r'<tr><th scope="row">([^<]*)</th>.*?</tr>'
-    return re.sub(row, lambda found: found[0] * (found[1] not in names), html, flags=re.DOTALL)
+def without(html: str, images: Collection[str], rows: Collection[str] | None) -> str:
+    """A report without its pictures of `images`.
+
+    With `rows`, it is known to be about them. It then also loses the table rows with those names, and the pictures
+    that do not say what they show, as in a report from before they did.
+    """
+
+    def picture(found: re.Match[str]) -> str:
+        return "" if found[1] in images or (found[1] is None and rows is not None) else found[0]
+
+    html = re.sub(r'(?s)<figure(?: data-shows="(\w+)")?><img src="data:image/jpeg.*?</figure>', picture, html)
+    names = set(map(escape, rows or ()))
+
+    def section(found: re.Match[str]) -> str:
+        return re.sub(
+            r'(?s)<tr><th scope="row">([^<]*)</th>.*?</tr>', lambda row: row[0] * (row[1] not in names), found[0]
+        )
+
+    return re.sub(r"(?s)<h2>Accuracy by .*?</table>", section, html)
 
 
 def number(value: float | None, **style: Any) -> Cell:

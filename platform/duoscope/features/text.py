@@ -16,12 +16,12 @@ from duoscope.features.base import Feature
 from duoscope.schema.build import BuildJob
 
 # Function words only. The usual lists drop words that matter here: US, back, side, third, thick, without.
-_STOP_WORDS = """
+STOP_WORDS = """
     a about after also an and any are as at be because been before being between both but by can could did do
     does during each for from had has have he her here his how however if in into is it its may might more most
     of on or other our s she should so some such than that the their them then there these they this those thus
     to too very was we were what when where which while who whom whose will with would you your
-"""
+""".split()  # noqa: SIM905
 
 
 def inverse_frequency(frequencies: Any, texts: int) -> Any:
@@ -35,7 +35,7 @@ class Keywords(Feature):
 
     @classmethod
     def configure(cls, name: str, job: BuildJob) -> Self:
-        return cls(name, {"language": "english", "stop_words": _STOP_WORDS.split()})
+        return cls(name, {"language": "english", "stop_words": STOP_WORDS})
 
     def extract(self, inputs: Sequence[str]) -> np.ndarray:
         """(n,) each text's stems and their counts."""

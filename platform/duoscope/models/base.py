@@ -1,6 +1,7 @@
 """What pipelines and networks have in common."""
 
 import itertools
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -67,6 +68,14 @@ class Model(ABC):
     @abstractmethod
     def for_workers(self) -> "Model":
         """A copy that classifies without the model's files, so that it can be sent to another node."""
+
+    @property
+    def family(self) -> str:
+        """The name that it is registered under, or for an export, that it was made under."""
+        return found[1] if (found := re.fullmatch(r"([\w.-]+):\d+", self.name)) else self.job["name"]
+
+    def abilities(self) -> set[str]:
+        return {"classify"} if self.classes else set()
 
     def network_feature(self) -> Any:
         """The trained network that the model is or has, if any."""

@@ -86,6 +86,19 @@ class Pipeline(Model):
         copy.name, copy.threshold = self.name, self.threshold
         return copy
 
+    def abilities(self) -> set[str]:
+        parts = {self.parts[name] for name in self.index.columns} | (
+            {"text"} if self.joint and len(self.index) else set()
+        )
+        return super().abilities() | {f"search by {part}" for part in parts}
+
+    def keep_only(self, index: Index) -> None:
+        """Take a smaller index. Where no classifier reads the keywords, the words of the other items go too."""
+        self.index, feature = index, self.feature
+        if "text" in self.parts and not (self.ensemble and "text" in self.ensemble.parts):
+            refitted = feature("text").fit(feature("text").extract(list(filter(None, index.items.texts))), 0)
+            self.feature = lambda name: refitted if name == "text" else feature(name)
+
     def warm_up(self) -> None:
         super().warm_up()
         if len(self.index):
@@ -98,8 +111,8 @@ class Pipeline(Model):
         return choices_of(self.index, self.classes)
 
     def describe(self) -> dict[str, Any]:
-        parts = {self.parts[name] for name in self.index.columns} | ({"text"} if self.joint else set())
-        searched = {"items": len(self.index), "searches": sorted(parts), "filters": self._choices}
+        parts = [part for part in ("image", "text") if f"search by {part}" in self.abilities()]
+        searched = {"items": len(self.index), "searches": parts, "filters": self._choices}
         return super().describe() | {"features": list(self.parts), **searched}
 
     def encode(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Vectors:

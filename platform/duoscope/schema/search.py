@@ -26,8 +26,10 @@ class BlendSettings(Settings):
     image: PositiveFloat = 0.15
     #: Of the agreement between the query's class and the item's.
     classes: NonNegativeFloat = 0.3
-    #: Of a sentence encoder, and of a joint encoder's match of the text with an image.
+    #: Of a sentence encoder.
     meaning: PositiveFloat = 1.0
+    #: Of a joint encoder's match of the text with an image.
+    depiction: PositiveFloat = 1.0
     #: What a word that only begins like the query's counts for: `thrombosis` for `thrombus`.
     related: float = Field(0.65, ge=0, le=1)
     #: BM25's, for a long query.

@@ -27,13 +27,13 @@ def blend(evidence: Evidence, classes: list[str], seen: np.ndarray | None, setti
     # Images speak against what was disliked even where the query has none.
     names = [name for name in index.columns if name in evidence.names or evidence.has_examples(name)]
     images = [name for name in names if evidence.feature(name).part == "image" and evidence.has_examples(name)]
-    sizes = {
-        name: 1.0
-        if isinstance(index.columns[name], Postings)
-        else (name in images) * settings.image / max(len(images), 1)
-        + (name not in images or evidence.crossing(name) is not None) * settings.meaning
-        for name in names
-    }
+    alike = dict.fromkeys(names, 0.0)
+    for name in names:
+        if isinstance(index.columns[name], Postings):
+            alike[name] = 1.0
+        elif evidence.has_examples(name):
+            alike[name] = settings.image / len(images) if name in images else settings.meaning
+    sizes = {name: size + settings.depiction * (evidence.crossing(name) is not None) for name, size in alike.items()}
     if wanted is not None and settings.classes:
         # The best match of a long text stands out less, and a class that was not asked for must not drown it.
         sizes[CLASS] = settings.classes / (1 if named is not None else evidence.words**0.5)
@@ -46,8 +46,7 @@ def blend(evidence: Evidence, classes: list[str], seen: np.ndarray | None, setti
             scores, found = evidence.keywords(name, partial(column.bm25, settings=settings), keywords)
             shares[name] = np.multiply(scores, np.float32(weights[name]), out=scores)
         else:
-            size = settings.image / len(images) if name in images else settings.meaning
-            shares[name] = _likeness(evidence, name, column, size / total, settings.meaning / total)
+            shares[name] = _likeness(evidence, name, column, alike[name] / total, settings.depiction / total)
             found = evidence.matches(name)
         matches |= found
     if wanted is not None and CLASS in weights:

@@ -11,27 +11,30 @@ from duoscope.search.index import Index
 from duoscope.search.ranking import Ranking
 
 #: Each hit is compared with every better one that was kept.
-MOST_HITS = 5000
+MOST_HITS = 1000
+#: Where so few of the best are different, the rest are not looked through.
+_MOST_GROUPED, _MOST_COMPARED = 100_000, 4000
 
 
 def collapsed(rank: Callable[[int], Ranking], index: Index, k: int, by: Collection[str]) -> Ranking:
     """The first `k` hits that repeat no better one. `rank` gives the best so many."""
-    if k > MOST_HITS:
+    if k > MOST_HITS + 1:
         raise DuoscopeError(f"A collapsed search reaches {MOST_HITS:,} hits at most. Lower k or the offset.")
     kept: list[int] = []
     seen: set[tuple[str, str | bytes]] = set()
     looks = np.zeros((k, DIMENSIONS), np.float32)
-    start, depth = 0, 2 * k
+    start, depth, compared = 0, 2 * k, 0
     while True:
         ranking = rank(depth)
-        items = index.items.take(ranking.rows[start:])
-        for place, (group, text) in enumerate(zip(items["group"], items.texts, strict=True), start):
+        for place, group in enumerate(index.items.table["group"].take(ranking.rows[start:]).to_pylist(), start):
             keys: set[tuple[str, str | bytes]] = {("group", group)} if "group" in by and group else set()
             if not seen.isdisjoint(keys):
                 continue
             if "duplicates" in by:
+                if (compared := compared + 1) > _MOST_COMPARED:
+                    break
                 jpeg = index.thumbnail(int(ranking.rows[place]))
-                keys.add(("content", jpeg or text))
+                keys.add(("content", jpeg or index.items.take(ranking.rows[place : place + 1]).texts[0]))
                 looks[len(kept)] = direction(look_at(open_frame(jpeg))) if jpeg else 0
                 if not seen.isdisjoint(keys) or (looks[: len(kept)] @ looks[len(kept)] > ALIKE).any():
                     continue
@@ -39,6 +42,6 @@ def collapsed(rank: Callable[[int], Ranking], index: Index, k: int, by: Collecti
             kept.append(place)
             if len(kept) == k:
                 break
-        if len(kept) == k or len(ranking.rows) < depth:
+        if len(kept) == k or len(ranking.rows) < depth or depth >= _MOST_GROUPED or compared > _MOST_COMPARED:
             return ranking.take(np.array(kept, int))
-        start, depth = depth, 4 * depth
+        start, depth = depth, min(4 * depth, _MOST_GROUPED)

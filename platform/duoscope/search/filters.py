@@ -59,7 +59,8 @@ def _among(index: Index, classes: Sequence[str], column: str, values: list[str])
 def _ordered(cells: pa.ChunkedArray, operator: str, value: str) -> np.ndarray:
     """A number is compared with the cells that are numbers. Anything else as text, which suits ISO dates."""
     if re.match(_NUMBER, value):
-        numbers = compute.if_else(compute.match_substring_regex(cells, _NUMBER), cells, None).cast(pa.float64())
+        years = compute.replace_substring_regex(cells, r"^([0-9]{4})-[0-9]{2}.*", r"\1")  # a date counts as its year
+        numbers = compute.if_else(compute.match_substring_regex(years, _NUMBER), years, None).cast(pa.float64())
         return _ORDERS[operator](numbers, float(value)).fill_null(False).to_numpy()
     return _ORDERS[operator](cells, value).fill_null(False).to_numpy()
 

@@ -6,6 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from duoscope.features.text import STOP_WORDS
+
 #: A class that has one of a modality's names goes by all of them. The last of each are German and French.
 _MODALITIES = [
     "CT, CT scan, CAT scan, CTA, computed tomography, computerized tomography, Computertomographie, TDM",
@@ -19,6 +21,9 @@ _MODALITIES = [
 ]
 #: As written here, these are ordinary words.
 _ORDINARY = {"us", "pet", "pt", "pH", "ph", "Mr", "Mrs"}
+_PICTURES = ["image", "images", "scan", "scans", "picture", "pictures", "figure", "figures", "imaging"]
+_PICTURE = re.compile(rf"\b({'|'.join(_PICTURES)})\b", re.IGNORECASE)
+_FILLERS = {*_PICTURES, *STOP_WORDS, "all", "show", "me"}
 _NEGATION = re.compile(r"\b(no|not|non|without)[\s-]+(an? )?$", re.IGNORECASE)
 
 
@@ -57,5 +62,6 @@ def named_classes(text: str, classes: Sequence[str]) -> tuple[np.ndarray | None,
     keywords = pattern.sub(take, text)
     if not named.any():
         return None, text, False
-    nothing_else = not re.search(r"\w", re.sub(r"\b(and|or)\b", "", pattern.sub("", text)))
-    return named, text if nothing_else else keywords, nothing_else
+    if set(_plain(pattern.sub("", text)).split()) <= _FILLERS:
+        return named, " ".join(match[0] for match in pattern.finditer(text)), True
+    return named, _PICTURE.sub(" ", keywords), False

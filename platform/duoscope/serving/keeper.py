@@ -72,7 +72,10 @@ class Keeper:
             if wanted == self._failed[0] and time.monotonic() < self._failed[1]:
                 return
             if wanted != self._serving:
-                self.model, self._serving = self._open(folder := version.folder(), str(version)), wanted
+                self.model, self._serving = (
+                    self._open(folder := version.folder(self._note.parent), str(version)),
+                    wanted,
+                )
                 self._forget_all_but(folder)
             self.problem = None
         except Exception as error:  # whatever it is, the old version goes on serving
@@ -87,7 +90,7 @@ class Keeper:
         last = self._last()
         with atomically(self._note) as scratch:
             scratch.write_text(json.dumps([str(folder), self.model.name]))
-        if last and last[0] != folder and last[0].is_relative_to(downloads := workspace("cache", "models")):
+        if last and last[0] != folder and last[0].is_relative_to(downloads := self._note.parent):
             shutil.rmtree(downloads / last[0].relative_to(downloads).parts[0], ignore_errors=True)
         gc.unfreeze()  # Ray Serve exempts what exists at start-up, the first model included
         gc.collect()

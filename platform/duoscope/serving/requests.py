@@ -1,5 +1,6 @@
 """Reading a request's fields from multipart or JSON, within stated limits."""
 
+import asyncio
 import base64
 import binascii
 from collections import defaultdict
@@ -19,6 +20,7 @@ MAX_IMAGES, MAX_FRAMES = 32, 256
 MAX_TEXT = 10_000
 MAX_K, MAX_OFFSET = 1000, 10_000
 MAX_LISTED = 100
+UPLOAD_SECONDS = 60
 LIMITS = Limits(frames=MAX_FRAMES, total_pixels=320_000_000, file_bytes=MAX_BODY_BYTES)
 
 
@@ -86,10 +88,14 @@ async def _read_body(request: Request) -> bytes:
     if int(request.headers.get("content-length") or 0) > MAX_BODY_BYTES:
         raise refusal
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise refusal
+    try:
+        async with asyncio.timeout(UPLOAD_SECONDS):  # a stalled upload holds a place in the queue
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > MAX_BODY_BYTES:
+                    raise refusal
+    except TimeoutError:
+        raise HTTPException(408, f"The request took more than {UPLOAD_SECONDS} seconds to arrive.") from None
     return bytes(body)
 
 

@@ -3,12 +3,16 @@
 import re
 import uuid
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from filelock import FileLock
 from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
@@ -45,16 +49,38 @@ class Version:
         """Changes when `purge` has rewritten the version's files."""
         return self.tags.get(_REVISION, "")
 
-    def folder(self) -> Path:
+    @property
+    def key(self) -> str:
+        """Names its download."""
+        return fingerprint(tracking_uri(), self.source, self.revision)
+
+    def folder(self, downloads: Path | None = None) -> Path:
         """The model's files on this machine, downloaded once if they are kept elsewhere."""
         if folder := local_folder(self.source):
             return folder
-        folder = workspace("cache", "models") / fingerprint(tracking_uri(), self.source, self.revision)
-        with store_lock():
+        folder = (downloads or downloads_folder()) / self.key
+        with FileLock(workspace("locks") / self.key):
             if not folder.exists():
                 with atomically(folder) as scratch:
                     download_artifacts(self.source, dst_path=str(scratch), tracking_uri=tracking_uri())
         return next(path.parent for path in sorted(folder.rglob("MLmodel")))
+
+
+_downloads: ContextVar[Path | None] = ContextVar("downloads", default=None)
+
+
+def downloads_folder() -> Path:
+    return _downloads.get() or workspace("cache", "models")
+
+
+@contextmanager
+def leaving_no_downloads() -> Iterator[None]:
+    with TemporaryDirectory(dir=workspace("downloads")) as folder:
+        token = _downloads.set(Path(folder))
+        try:
+            yield
+        finally:
+            _downloads.reset(token)
 
 
 def register(run: Run, name: str, folder: Path, tags: dict[str, str]) -> Version:

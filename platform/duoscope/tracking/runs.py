@@ -131,12 +131,14 @@ def local_folder(uri: str) -> Path | None:
     return Path(local_file_uri_to_path(uri)) if is_local_uri(uri, is_tracking_or_registry_uri=False) else None
 
 
-def runs_of(model: str) -> list[Run]:
-    """Those that Duoscope made for the name, with the deleted ones, whose files MLflow keeps."""
-    if (experiment := client().get_experiment_by_name(model)) is None:
-        return []
-    found = every_page(partial(client().search_runs, [experiment.experiment_id], run_view_type=ViewType.ALL))
-    return [Run.of(run.info) for run in found if "data_fingerprint" in run.data.params]
+def job_runs() -> Iterator[tuple[str, Run, bool]]:
+    """Each job's model name, its run, and whether it is running. With the deleted ones, whose files MLflow keeps."""
+    for experiment in every_page(partial(client().search_experiments, ViewType.ALL)):
+        search = partial(
+            client().search_runs, [experiment.experiment_id], "params.data_fingerprint != ''", ViewType.ALL
+        )
+        for info in (run.info for run in every_page(search)):
+            yield experiment.name, Run.of(info), (info.status, info.lifecycle_stage) == ("RUNNING", "active")
 
 
 def experiment_for(model: str) -> str:

@@ -25,8 +25,8 @@ def embed(reference: str | Path, data: DataSettings, out: Path) -> dict[str, Any
     """A row for each item: its `id`, and a column for each feature, which is null where it lacks the part."""
     model, collection = load(reference), load_collection(data)
     features = model.features()
-    with writing(out) as scratch:
-        remember(model.job["name"], collection)
+    with writing(out, [data.path]) as scratch:
+        remember(model.family, collection)
         extracted = fill_cache(extraction := Extraction(collection, features, model.preprocessing))
         features = [feature for feature in features if extraction.present(feature).any()]
         # A first row shows each column's type, which a run of items without the part cannot.

@@ -115,7 +115,7 @@ def record_evaluation(
     model: Model, settings: Evaluation, collection: Collection, metrics: dict[str, Any], report: Report
 ) -> dict[str, Any]:
     described = settings.model_dump(mode="json") | {"model": model.name}
-    with start_run(model.job["name"], "evaluate", described, collection).active() as run:
+    with start_run(model.family, "evaluate", described, collection).active() as run:
         return {
             "model": model.name,
             "run_id": run.id,

@@ -24,7 +24,7 @@ def export(reference: str | Path, out: str | Path, *, index: bool = True) -> dic
         if index or not isinstance(model, Pipeline):
             shutil.copytree(model.files.folder, scratch)
         else:
-            model.index = model.index.emptied()
+            model.keep_only(model.index.emptied())
             model.save(scratch)
             for file in {"MLmodel", "requirements.txt"} & {path.name for path in model.files.folder.iterdir()}:
                 shutil.copyfile(model.files.folder / file, scratch / file)
@@ -40,7 +40,7 @@ def user_data(model: Model) -> list[str]:
             found.append(f"the thumbnails and file paths of {images:,} images")
     if isinstance(model, Pipeline) and model.ensemble:
         found.append(f"the vectors of {model.ensemble.references.count:,} training rows")
-    if isinstance(model, Pipeline) and "text" in model.parts:
+    if isinstance(model, Pipeline) and "text" in model.parts and model.feature("text").settings["terms"]:
         found.append("the words of the captions that it was fitted on")
     if not isinstance(model, Pipeline):
         found.append("weights trained on your images")

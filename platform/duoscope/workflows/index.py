@@ -35,7 +35,8 @@ def index(job: IndexJob) -> dict[str, Any]:
     if keep.all() and not given:
         raise DuoscopeError(f"{pipeline.name} has every one of those items already.")
 
-    described = job.model_dump(mode="json") | {"name": name, "classifier": pipeline.name}
+    # The removed ids are only counted: a run's settings can never be erased.
+    described = job.model_dump(mode="json") | {"name": name, "classifier": pipeline.name, "remove": len(job.remove)}
     with start_run(name, "index", described, given or old.items.where(keep)).active() as run:
         added, extracted = _index_of(pipeline, given) if given else (None, 0)
         with step("Indexing"):

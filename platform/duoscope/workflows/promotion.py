@@ -43,9 +43,12 @@ def promote(reference: str, data: DataSettings | None = None, *, force: bool = F
         registry.crown(version, registry.earlier_champions(version.name))
         return {"model": str(version), "previous": str(version), "comparison": None, "note": "It was the champion."}
     try:
-        comparison, note = compare(candidate, open_model(reigning.folder(), str(reigning)), data), None
+        champion = open_model(reigning.folder(), str(reigning))
+        if (lost := champion.abilities() - candidate.abilities()) and not force:
+            raise Worse(f"{reigning} can {' and '.join(sorted(lost))}, and {version} cannot. To go on, add --force.")
+        comparison, note = compare(candidate, champion, data), None
     except DuoscopeError as error:
-        if data and not force:
+        if isinstance(error, Worse) or (data and not force):
             raise
         comparison, note = None, f"They were not compared. {error}"
     if comparison and comparison["worse"] and not force:

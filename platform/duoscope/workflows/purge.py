@@ -15,15 +15,16 @@ from duoscope.data.catalogue import catalogue_of, catalogues, save_catalogue
 from duoscope.data.images import split_frame
 from duoscope.data.patients import patient_key, pseudonym
 from duoscope.data.reading import load_collection
-from duoscope.data.storage import MIRROR, storage
+from duoscope.data.storage import storage
 from duoscope.errors import DuoscopeError
 from duoscope.evaluation.report import without
 from duoscope.models.loading import open_model
 from duoscope.models.pipeline import Pipeline
 from duoscope.schema.job import DataSettings
 from duoscope.tracking import registry
-from duoscope.tracking.runs import runs_of
-from duoscope.workspace import alone, atomically, workspace
+from duoscope.tracking.runs import job_runs
+from duoscope.workflows.upkeep import scratch, stray_models, undisturbed
+from duoscope.workspace import atomically, remove, workspace
 
 
 @dataclass
@@ -50,6 +51,8 @@ def purge(
     models: Sequence[str] = (),
     data: DataSettings | None = None,
     approve: Callable[[dict[str, Any]], bool] = lambda plan: True,
+    *,
+    force: bool = False,
 ) -> dict[str, Any]:
     """Nothing changes unless `approve` accepts the plan. If it is killed, running it again finishes it.
 
@@ -59,7 +62,7 @@ def purge(
     """
     if not items and not groups:
         raise DuoscopeError("Name what to erase, with --item ID or --group PATIENT.")
-    with alone():
+    with undisturbed(force=force):
         _finish_rewrites()
         versions = registry.versions()
         known = [(name, table) for name, _, table in catalogues()]
@@ -88,15 +91,12 @@ def purge(
                 save_catalogue(f"{Path(name).name}.erasing.arrow", table.filter(pa.array(rows)))
         entries = _erase_cached(erasure)
         names = {*erasure.named, *(v.name for v in versions if str(v) in changed or exposure[str(v)] is not None)}
-        reports = _erase_from_reports(erasure, names, {*items, *groups})
-        clean = [version.folder() for version in versions if str(version) not in changed]
-        downloads = list(workspace("cache", "models").iterdir())
+        reports = _erase_from_reports(erasure, names)
+        for path in [*stray_models([version for version in versions if str(version) not in changed]), *scratch()]:
+            remove(path)
         for version in versions:
             if str(version) in changed:
                 _rewrite(version, ~changed[str(version)])
-        for path in downloads:
-            if not any(folder.is_relative_to(path) for folder in clean):
-                shutil.rmtree(path, ignore_errors=True)
         for _, file, table in catalogues():
             if (rows := erasure.rows(table)).any():
                 save_catalogue(file, table.filter(pa.array(~rows)))
@@ -143,17 +143,18 @@ def _exposure(version: registry.Version, hashes: set[str]) -> bool | None:
 
 
 def _erase_cached(erasure: Erasure) -> int:
-    shutil.rmtree(workspace(MIRROR))
     caches = storage("cache", "features")
     return sum(VectorCache(caches / key).erase(erasure.digests.__contains__)[0] for key in caches.names())
 
 
-def _erase_from_reports(erasure: Erasure, models: set[str], rows: set[str]) -> int:
-    """Inspections are quick to make again, so they go whole."""
+def _erase_from_reports(erasure: Erasure, models: set[str]) -> int:
+    """Inspections are quick to make again, so they go whole. `models` are the names that have met the items."""
     count = len(list(workspace("reports", "inspect").iterdir()))
     shutil.rmtree(workspace("reports"))
-    for run in (run for model in sorted(models) for run in runs_of(model)):
-        if (html := run.attached("report.html")) and (cleaned := without(html, erasure.contents, rows)) != html:
+    names = {name for record in erasure.records for name in record[:2] if name}
+    for model, run, _ in job_runs():
+        html = run.attached("report.html") or ""
+        if (cleaned := without(html, erasure.contents, names if model in models else None)) != html:
             run.attach("report.html", cleaned)
             count += 1
     return count
@@ -161,9 +162,9 @@ def _erase_from_reports(erasure: Erasure, models: set[str], rows: set[str]) -> i
 
 def _rewrite(version: registry.Version, keep: np.ndarray) -> None:
     pipeline: Any = open_model(version.folder())
-    pipeline.index = pipeline.index.changed(keep)
-    with atomically(workspace("rewrites") / f"{version.name}.{version.number}") as scratch:
-        pipeline.save(scratch, pipeline.files)
+    pipeline.keep_only(pipeline.index.changed(keep))
+    with atomically(workspace("rewrites") / f"{version.name}.{version.number}") as staged:
+        pipeline.save(staged, pipeline.files)
     _finish_rewrites()
 
 

@@ -78,7 +78,10 @@ def resumable_run(
 
 def record_results(run: Run, metrics: Mapping[str, Any], report: Report) -> str:
     """Returns where the report is."""
-    run.log(metrics=metrics)
+    scores = metrics.get("classification") or {}
+    # A metric's name can never be erased, so none may hold a patient's.
+    by = {column: rows for column, rows in scores.get("by", {}).items() if column not in ("id", "group")}
+    run.log(metrics={**metrics, "classification": scores | {"by": by}})
     return run.attach("report.html", report.html())
 
 

@@ -29,8 +29,6 @@ def classify_to_file(model: Model, inputs: Sequence[str], out: Path) -> dict[str
     model.require_classifier()
     if out.suffix.lower() not in _WRITERS:
         raise DuoscopeError(f"{out}: name a .csv or a .parquet file.")
-    if any(out.absolute() == Path(given).absolute() for given in inputs):
-        raise DuoscopeError(f"{out} is one of the inputs. Write the answers to another file.")
     items, counts = list_inputs(inputs, None), dict.fromkeys(("items", "unfamiliar", "errors"), 0)
     items = [(name, absolute(image) if isinstance(image, str) else image, text) for name, image, text in items]
     chunks = [items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK)]
@@ -38,7 +36,9 @@ def classify_to_file(model: Model, inputs: Sequence[str], out: Path) -> dict[str
     types |= {f"p_{name}": pa.float64() for name in model.classes} | {"model": pa.string(), "error": pa.string()}
 
     with ExitStack() as stack:
-        write = stack.enter_context(_WRITERS[out.suffix.lower()](stack.enter_context(writing(out)), pa.schema(types)))
+        write = stack.enter_context(
+            _WRITERS[out.suffix.lower()](stack.enter_context(writing(out, inputs)), pa.schema(types))
+        )
         scored: Iterator[tuple[list[Item], list[Row]]] = ((chunk, _score(model, chunk)) for chunk in chunks)
         if is_running() or not is_embedded():
             stack.enter_context(runtime())
@@ -77,7 +77,7 @@ def _csv(path: Path, schema: pa.Schema) -> Iterator[Callable[[list[Row]], None]]
 
 def _inert(cell: Any) -> Any:
     """A spreadsheet would run text that starts like a formula. After an apostrophe, it is text."""
-    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+@-](?![\d.]+$)|[\t\r]", cell) else cell
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*([=+@]|-(?![\d.]+$))|[\t\r]", cell) else cell
 
 
 @contextmanager
