@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -51,6 +52,16 @@ def wait_until(condition, seconds=120):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.1)
     return found
+
+
+def chromium():
+    """The one on PATH, or else the one that `make test` has Playwright install."""
+    from playwright.sync_api import sync_playwright
+
+    if found := next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None):
+        return found
+    with sync_playwright() as playwright:
+        return playwright.chromium.executable_path
 
 
 def free_port():

@@ -5,7 +5,7 @@ job:
 parameters:
   fusion.image: {log_uniform: [0.02, 3]}
   fusion.classes: {log_uniform: [0.02, 3]}
-  fusion.meaning: {log_uniform: [0.1, 10]}
+  fusion.meaning: {log_uniform: [0.05, 5]}
   fusion.depiction: {log_uniform: [0.02, 3]}
   fusion.related: {uniform: [0, 1]}
   fusion.k1: {log_uniform: [0.3, 3]}

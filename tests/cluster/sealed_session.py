@@ -1,5 +1,6 @@
 """Run inside a new network namespace: give it a LAN, use Duoscope as a user would, and report what it did."""
 
+import base64
 import json
 import os
 import signal
@@ -13,19 +14,36 @@ import psutil
 
 LAN = "192.0.2.10"  # reserved for documentation; the interface leads nowhere
 folder, commands = Path(sys.argv[1]), json.loads(sys.argv[2])
-listeners, left_behind, answers, statuses = set(), [], [], []
+listeners, left_behind, answers, statuses, page_requests = set(), [], [], [], []
 
 
 def ip(line):
     subprocess.run(["ip", *line.split()], check=True)
 
 
+def fetch(path, **fields):
+    body = json.dumps(fields).encode() if fields else None
+    request = urllib.request.Request(f"http://127.0.0.1:8000/{path}", body, {"content-type": "application/json"})
+    return urllib.request.urlopen(request, timeout=30).read()
+
+
 def ask_server():
-    request = urllib.request.Request("http://127.0.0.1:8000/v1/search", b"text=cyst")
-    try:
-        answers.append(json.load(urllib.request.urlopen(request, timeout=30)))
-    except OSError:
-        return False
+    """Every route, and the page in a browser, which reports each address that it asked for."""
+    from playwright.sync_api import sync_playwright
+
+    image = base64.b64encode(Path(sys.argv[3]).read_bytes()).decode()
+    answers.append(json.loads(fetch("v1/search", text="cyst", image=image)))
+    for path in ("v1/classify", "v1/explain"):
+        fetch(path, image=image)
+    for path in ("metrics", "healthz", "docs", "openapi.json"):
+        fetch(path)
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=sys.argv[4], env={"HOME": str(folder)}).new_page()
+        page.on("request", lambda request: page_requests.append(request.url[:40]))
+        page.goto("http://127.0.0.1:8000/#q=cyst")
+        page.set_input_files("#files", sys.argv[3])
+        page.click(".hit .open")
+        page.wait_for_load_state("networkidle")
     return True
 
 
@@ -75,6 +93,5 @@ ip("link set lan0 up")
 ip("link set lan1 up")
 for number, (arguments, interrupt_at) in enumerate(commands):
     watch(number, arguments, interrupt_at)
-print(
-    json.dumps({"listeners": sorted(listeners), "left_behind": left_behind, "answers": answers, "statuses": statuses})
-)
+found = {"listeners": sorted(listeners), "left_behind": left_behind, "answers": answers, "statuses": statuses}
+print(json.dumps(found | {"page_requests": page_requests}))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import QUICK_FLAGS, flags
+from tests.support import QUICK_FLAGS, chromium, flags, read_rows
 
 SMALL = {
     "model": "pixel",
@@ -29,12 +29,13 @@ import os, sys
 os.environ["XDG_CONFIG_HOME"] = "../config"  # where the program's own import of MLflow leaves a file
 import ray, mlflow, duoscope
 del os.environ["XDG_CONFIG_HOME"]
-duoscope.build(sys.argv[1], "imported", features="cld", svm={"C": [1], "gamma": [1], "folds": 2})
+settings = {"features": "text,timm/test_resnet.r160_in1k", "encoder": {"weights": sys.argv[2]}}
+duoscope.build(sys.argv[1], "imported", svm={"C": [1], "gamma": [1], "folds": 2}, **settings)
 """
 
 
 @pytest.fixture(scope="module")
-def session(tmp_path_factory, phantoms):
+def session(tmp_path_factory, phantoms, weights):
     unshare = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
     if not all(map(shutil.which, ["unshare", "ip", "strace"])) or subprocess.run([*unshare, "true"]).returncode:
         assert not os.environ.get("CI"), "CI must run the privacy test"
@@ -46,19 +47,19 @@ def session(tmp_path_factory, phantoms):
     duoscope = ["-m", "duoscope"]
     commands = [
         ([*duoscope, "demo"], None),
-        ([*duoscope, "serve", "demo"], "Serving"),
         (
             [*duoscope, "build", str(phantoms), "--name", "stopped", "--features", "paper", *QUICK_FLAGS],
             "Encoding",
         ),
         ([*duoscope, "train", str(phantoms), "--name", "two", "--workers", "2", *flags(SMALL)], "epoch 9/"),
-        (["-c", PROGRAM, str(phantoms)], None),
+        (["-c", PROGRAM, str(phantoms), str(weights)], None),
+        ([*duoscope, "serve", "imported"], "Serving"),
     ]
     # None of the variables of CI or pytest, which switch MLflow's telemetry off by themselves.
     environment = {"PATH": os.environ["PATH"], "HOME": str(folder / "home")}
     script = Path(__file__).with_name("sealed_session.py")
     done = subprocess.run(
-        [*unshare, sys.executable, script, folder, json.dumps(commands)],
+        [*unshare, sys.executable, script, folder, json.dumps(commands), read_rows(phantoms)[0]["image"], chromium()],
         env=environment,
         capture_output=True,
         text=True,
@@ -74,7 +75,7 @@ def is_loopback(text):
 
 def test_the_commands_work_with_no_route_out(session):
     outputs = [path.read_text() for path in sorted(session["folder"].glob("output-*"))]
-    assert session["statuses"] == [0, 0, 130, 130, 0], outputs
+    assert session["statuses"] == [0, 130, 130, 0, 0], outputs
     assert session["answers"][0]["hits"]
     assert "synthetic" in outputs[0]
     assert not any("Traceback" in output for output in outputs), outputs
@@ -97,6 +98,11 @@ def test_nothing_tries_to_reach_another_address(session):
     for line in sent:
         assert all(map(is_loopback, re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', line))), line
         assert "htons(53)" not in line, "a name was looked up"
+
+
+def test_the_page_asks_only_its_own_server(session):
+    assert any("/v1/items/" in address for address in session["page_requests"])
+    assert all(address.startswith(("http://127.0.0.1:8000/", "data:")) for address in session["page_requests"])
 
 
 def test_the_users_home_and_working_folder_are_left_alone(session):

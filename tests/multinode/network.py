@@ -147,6 +147,11 @@ class Network:
         found = self.get(f"/api/v0/{what}?limit=1000&detail=1")["data"]["result"]["result"]
         return [entry for entry in found if entry["state"] == state]
 
+    def busy_nodes(self):
+        """Those with an actor that holds a CPU, its own or its placement group's."""
+        actors = self.listed("actors", "ALIVE")
+        return {one["node_id"] for one in actors if any(name.startswith("CPU") for name in one["required_resources"])}
+
     def close(self):
         for name in reversed(list(self.processes)):
             self.kill(name)

@@ -60,9 +60,7 @@ def whole(network):
     wait_until(lambda: len(network.listed("nodes", "ALIVE")) == 3)
     yield
     wait_until(lambda: not network.listed("placement_groups", "CREATED"), 60)
-    wait_until(
-        lambda: not [one for one in network.listed("actors", "ALIVE") if one["required_resources"].get("CPU")], 60
-    )
+    wait_until(lambda: not network.busy_nodes(), 60)
 
 
 class Submitted:
@@ -197,11 +195,11 @@ def test_a_campaign_is_stopped_resumed_and_outlives_a_node(network):
     assert command_json("jobs", "stop", name, *AT)["status"] == job.end(130)["status"] == "stopped"
     run, trials = only_run("tuned")
     assert {one.info.status for one in (run, *trials)} == {"KILLED", "FINISHED"} and run.info.status == "KILLED"
-    wait_until(lambda: not any(network.processes_of(name, "ray::_Trial") for name in WORKERS), 30)
+    wait_until(lambda: not network.busy_nodes(), 30)
 
     job = Submitted(campaign)
     job.until(r"trial \d, .*complete")
-    assert all(network.processes_of(name, "ray::_Trial") for name in WORKERS)
+    assert len(network.busy_nodes()) == 2
     network.kill("worker-a")
     result = job.end()
     assert result["states"] == {"complete": 10, "pruned": 0, "failed": 0}
@@ -214,6 +212,7 @@ def test_stopping_a_training_frees_its_nodes_and_kills_its_run(network):
     loop = {"workers": 2, "epochs": 5000, "patience": 5000}
     job = Submitted({"kind": "train", "name": "stopped", "data": DATA, "train": loop, **SMALL})
     job.until("epoch 2/")
+    assert all(network.processes_of(name, "RayTrainWorker") for name in WORKERS)
     command_json("jobs", "stop", job.until(r"Submitted (\S+)\.")[1], *AT)
     job.end(130)
     assert only_run("stopped")[0].info.status == "KILLED"

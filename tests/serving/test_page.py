@@ -1,14 +1,13 @@
 """The page, in headless Chromium, against a real server."""
 
 import base64
-import shutil
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import duoscope
-from tests.support import read_rows, served, wait_until, write_rows
+from tests.support import chromium, read_rows, served, wait_until, write_rows
 
 MARKUP = '<img src=x onerror="document.title=1"><b>quagga</b>'
 expect.set_options(timeout=20_000)
@@ -16,8 +15,8 @@ expect.set_options(timeout=20_000)
 
 @pytest.fixture(scope="module")
 def browser():
-    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    with sync_playwright() as playwright:  # without one on PATH, the one that `make test` has Playwright install
+    path = chromium()
+    with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
 
 

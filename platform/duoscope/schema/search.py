@@ -27,9 +27,9 @@ class BlendSettings(Settings):
     #: Of the agreement between the query's class and the item's.
     classes: NonNegativeFloat = 0.3
     #: Of a sentence encoder.
-    meaning: PositiveFloat = 1.0
+    meaning: PositiveFloat = 0.35
     #: Of a joint encoder's match of the text with an image.
-    depiction: PositiveFloat = 1.0
+    depiction: PositiveFloat = 0.25
     #: What a word that only begins like the query's counts for: `thrombosis` for `thrombus`.
     related: float = Field(0.65, ge=0, le=1)
     #: BM25's, for a long query.
