@@ -57,7 +57,7 @@ def milliseconds(search: Any, queries: list[Query]) -> dict[str, np.ndarray]:
 
 def ours(folder: Path, queries: list[Query]) -> dict[str, Any]:
     """In a process of its own, so that its memory is that of searching alone."""
-    pipeline = duoscope.load(folder)
+    _ = (pipeline := duoscope.load(folder)).index  # the first time pays for imports too
     opening = timed(lambda: duoscope.load(folder).index)[0]
     times = milliseconds(lambda query: fuse(pipeline, query).rank(K), queries)
     unaided = milliseconds(lambda query: fuse(pipeline, (*query[:2], None)).rank(K), queries[1::9])

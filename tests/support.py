@@ -101,6 +101,6 @@ def assert_alike(left, right, tolerance=1e-5):
         for pair in zip(left, right, strict=True):
             assert_alike(*pair, tolerance)
     elif isinstance(left, float):
-        assert abs(left - right) <= tolerance
+        assert abs(left - right) <= tolerance, (left, right)
     else:
-        assert left == right
+        assert left == right, (left, right)

@@ -20,9 +20,7 @@ def test_help_and_usage_errors_import_nothing_heavy(monkeypatch):
 
 
 def test_asking_starts_no_ray_and_text_needs_no_torch(built, phantoms, monkeypatch):
-    assert imported_by("search", "phantoms:1", "--text", "cyst", monkeypatch=monkeypatch).isdisjoint(
-        {"ray", "torch", "numba"}
-    )
+    assert imported_by("search", "phantoms:1", "--text", "cyst", monkeypatch=monkeypatch).isdisjoint({"ray", "torch"})
     assert imported_by("inspect", phantoms, monkeypatch=monkeypatch).isdisjoint({"ray", "torch", "mlflow"})
     assert "ray" not in imported_by("classify", "phantoms:1", read_rows(phantoms)[0]["image"], monkeypatch=monkeypatch)
 

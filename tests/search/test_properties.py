@@ -43,11 +43,11 @@ def small_blocks():
 
 def draw_items(random, count, prefix=""):
     """Some lack a part, all of them may, and many are alike."""
-    looks = unit_rows(random.standard_normal((12, 24)) + 1).astype(np.float32)
+    looks = unit_rows(random.standard_normal((12, 80)) + 1).astype(np.float32)
     images, texts = random.choice([0, 0.8, 1], 2, p=[0.1, 0.6, 0.3])
     items = []
     for number in range(count):
-        look = looks[random.integers(12)] + random.choice([0, 0.01, 0.2]) * random.standard_normal(24)
+        look = looks[random.integers(12)] + random.choice([0, 0.01, 0.2]) * random.standard_normal(80)
         image = random.random() < images
         items.append(
             {
@@ -188,9 +188,9 @@ def test_appending_and_removing_gives_a_fresh_index(tmp_path_factory, seed, chan
         (pipeline := open_model(folder, "")).classes, pipeline.name = CLASSES, ""
 
     fresh = pipeline_of(index_of(items))
-    for fusion in ("blend", "equal"):
+    for fusion, tolerance in (("blend", 1e-5), ("equal", 1e-3)):  # BLAS rounds by block, and rescaling magnifies it
         query = draw_query(random, items)
-        assert_alike(search(pipeline, query, fusion=fusion), search(fresh, query, fusion=fusion))
+        assert_alike(search(pipeline, query, fusion=fusion), search(fresh, query, fusion=fusion), tolerance)
     for row, item in enumerate(items):
         assert (pipeline.index.row_of(item["id"]), pipeline.index.thumbnail(row)) == (row, item["id"].encode())
 

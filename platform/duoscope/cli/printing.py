@@ -103,8 +103,9 @@ def classifications(answers: list[dict[str, Any]]) -> None:
     )
 
 
-def hits(result: dict[str, Any], first: int = 1) -> None:
-    if query := result["query"]:
+def hits(result: dict[str, Any], first: int = 1, *, pictured: bool = True) -> None:
+    # The class of a few words alone says little, and only Algorithm 1 uses it.
+    if (query := result["query"]) and (pictured or result["fusion"] == "mlr"):
         verdict = "unfamiliar" if query["unfamiliar"] else f"like {query['label']}"
         say(f"The query looks {verdict} ({_likeliest(query)}).")
     if favoured := [name for name, weight in (result["classes"] or {}).items() if weight >= 0.25]:

@@ -73,7 +73,8 @@ def search(
         columns = JudgedTopics.parse(assign({}, settings(set_))).topic_columns
         printing.show(search_topics(pipeline, topics, columns, out, **{"k": 1000} | options), json, printing.results)
     else:
-        printing.show(pipeline.search(text, image, **options), json, partial(printing.hits, first=(offset or 0) + 1))
+        for_people = partial(printing.hits, first=(offset or 0) + 1, pictured=bool(image or item))
+        printing.show(pipeline.search(text, image, **options), json, for_people)
 
 
 @app.command()

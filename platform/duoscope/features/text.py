@@ -37,9 +37,13 @@ class Keywords(Feature):
     def configure(cls, name: str, job: BuildJob) -> Self:
         return cls(name, {"language": "english", "stop_words": STOP_WORDS})
 
+    @cached_property
+    def _stop_words(self) -> set[str]:
+        return set(self.settings["stop_words"])
+
     def extract(self, inputs: Sequence[str]) -> np.ndarray:
         """(n,) each text's stems and their counts."""
-        stemmer, stop_words = Stemmer.Stemmer(self.settings["language"]), set(self.settings["stop_words"])
+        stemmer, stop_words = Stemmer.Stemmer(self.settings["language"]), self._stop_words
         counts = np.empty(len(inputs), dtype=object)
         for row, text in enumerate(inputs):
             words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).casefold())

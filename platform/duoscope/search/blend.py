@@ -1,6 +1,7 @@
 """The default fusion: keywords first, and among equally good matches, the right class and the most alike image."""
 
-from functools import partial
+from functools import partial, reduce
+from operator import iadd
 
 import numpy as np
 
@@ -50,9 +51,9 @@ def blend(evidence: Evidence, classes: list[str], seen: np.ndarray | None, setti
             found = evidence.matches(name)
         matches |= found
     if wanted is not None and CLASS in weights:
-        shares[CLASS] = agreement = np.zeros(len(index), np.float32)
-        for number in np.flatnonzero(np.abs(wanted) >= _LEAST_PROBABILITY):
-            agreement += index.by_class[number] * np.float32(weights[CLASS] * wanted[number])
+        likely = np.flatnonzero(np.abs(wanted) >= min(_LEAST_PROBABILITY, np.abs(wanted).max()))
+        terms = (index.by_class[number] * np.float32(weights[CLASS] * wanted[number]) for number in likely)
+        shares[CLASS] = reduce(iadd, terms)
     if named is not None and nothing_else:
         matches |= np.isin(index.predicted, np.flatnonzero(named))
     return Fused(weights, shares, matches, wanted)
@@ -65,7 +66,7 @@ def _likeness(evidence: Evidence, name: str, column: Column, weight: float, cros
         return np.zeros(len(column.present), np.float32)
     if evidence.has_examples(name):
         vectors, weights = evidence.examples(name)
-        means = feature.scorer(column.anchors)(vectors).mean(axis=1)
+        means = feature.scorer(column.usual)(vectors).mean(axis=1)
         spans = feature.scorer(vectors)(vectors).diagonal() - means
         queries, factors, usual = [vectors], [weight * weights / np.where(spans > 1e-6, spans, np.inf)], [means]
     if (text := evidence.crossing(name)) is not None:

@@ -7,20 +7,25 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Scorer
 from duoscope.search.blocks import Blocks
+from duoscope.search.scan import HEAD
 
+FIELDS = ("vector", "present", "code", "step", "error", "head", "tail")
 _ANCHORS = 256
 
 
 class Column:
-    """Each block has `vector` and `present`. Where the similarity is a dot product, it also has `code`, `step`,
-    `error` and `length`: the vector is `step * code`, but for a remainder whose length is `error`.
+    """Each block has `vector` and `present`. Where the similarity is a dot product, it also has `step` * `code`,
+    which is the vector but for a remainder of length `error`; the code's `head`; and the lengths of the vector
+    (`length`) and of the rest of it after the head (`tail`).
     """
 
     def __init__(self, feature: Callable[[], Feature], blocks: Blocks) -> None:
         self._feature, self.blocks = feature, blocks
         self._arrays, self._scorer = cache(self._map), cache(self._prepare)
+        self._pinned: list[dict[str, np.ndarray]] = []
 
     @classmethod
     def of(cls, feature: Feature, vectors: np.ndarray, present: np.ndarray) -> Self:
@@ -83,19 +88,24 @@ class Column:
         parts = [weights[:, None] * self._scorer(number)(queries) for number in range(len(self.blocks.blocks))]
         return np.concatenate([part.sum(axis=0, dtype=np.float32) for part in parts])
 
-    def dots(self, query: np.ndarray, offset: float, rows: np.ndarray, *, exact: bool) -> np.ndarray:
-        """(r,) vector . `query` + `offset` for ascending `rows`, or 0 without a vector. If not `exact`, at least it."""
-        from duoscope.search import scan  # a search by keywords needs no compiler
+    @cached_property
+    def scanned(self) -> tuple[np.ndarray, np.ndarray]:
+        """The blocks as `scan` takes them. The arrays at those addresses live as long as this column."""
+        arrays = list(map(self._arrays, range(len(self.blocks.blocks))))
+        like = _quantise(self.anchors[:0]) | {"present": np.zeros(0, np.uint8)}
+        for block, stored in zip(arrays, self.blocks.blocks, strict=True):  # the scan itself checks nothing
+            if any(
+                (block[n].dtype, block[n].shape) != (like[n].dtype, (stored.rows, *like[n].shape[1:])) for n in FIELDS
+            ):
+                raise DuoscopeError("A block of the index is not what its layout says. Build or copy the model again.")
+        self._pinned += arrays
+        addresses = [[block[name].ctypes.data for name in FIELDS] for block in arrays]
+        return np.array(addresses, np.int64), self.blocks.starts
 
-        found = np.empty(len(rows), np.float32)
-        for number, span, within in self.blocks.locate(rows):
-            block = self._arrays(number)
-            if exact:
-                scan.dots(block["vector"], block["present"], within, query, offset, found[span])
-            else:
-                codes = block["code"], block["step"], block["error"]
-                scan.bounds(*codes, block["present"], within, query, offset, found[span])
-        return found
+    @cached_property
+    def usual(self) -> np.ndarray:
+        """What stands for the collection in a mean of similarities. For dot products, one mean vector does."""
+        return self.anchors.mean(axis=0, keepdims=True) if self.feature.by_dot_product else self.anchors
 
 
 def _quantise(vectors: np.ndarray) -> dict[str, np.ndarray]:
@@ -103,8 +113,10 @@ def _quantise(vectors: np.ndarray) -> dict[str, np.ndarray]:
     vectors = vectors.astype(np.float32, copy=False)
     step = np.maximum(np.abs(vectors).max(axis=1), 1e-20) / 127
     code = np.rint(vectors / step[:, None])
-    error, length = (np.linalg.norm(rows, axis=1) for rows in (vectors - code * step[:, None], vectors))
-    return {"code": code.astype(np.int8), "step": step, "error": error, "length": length}
+    parts = {"error": vectors - code * step[:, None], "tail": vectors[:, HEAD:], "length": vectors}
+    code = np.pad(code.astype(np.int8), [(0, 0), (0, -vectors.shape[1] % HEAD)])
+    lengths = {name: np.linalg.norm(rows, axis=1) for name, rows in parts.items()}
+    return {"vector": vectors, "code": code, "head": code[:, :HEAD], "step": step, **lengths}
 
 
 def _as_arrow(values: np.ndarray) -> pa.Array:

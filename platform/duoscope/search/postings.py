@@ -1,9 +1,9 @@
 """Which items have each stem, and how often: all that BM25 and TF-IDF need."""
 
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import starmap
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from scipy import sparse
 
 from duoscope.features.text import inverse_frequency
 from duoscope.schema.search import BlendSettings
+from duoscope.search import scan
 
 #: A stem's relatives begin with all but its last two letters, and with at least five.
 _SHORTEST_ROOT, _ENDING = 5, 2
@@ -28,7 +29,10 @@ class Postings:
         self._names, rows, counts = (_only_chunk(terms[name]) for name in ("term", "rows", "counts"))
         self._starts, self._rows, self._counts = (a.to_numpy() for a in (rows.offsets, rows.values, counts.values))
         _, ends, letters = self._names.buffers()
-        self._ends, self._letters = memoryview(ends).cast("B").cast("q"), memoryview(letters or b"")
+        self._ends, self._letters = (
+            np.frombuffer(ends, np.int64)[: len(self._names) + 1],
+            np.frombuffer(letters or b"", np.uint8),
+        )
         self._lengths, self._norms = (_only_chunk(items[name]).to_numpy() for name in ("length", "norm"))
         self.present = _only_chunk(items["present"]).to_numpy().view(bool)
 
@@ -88,26 +92,16 @@ class Postings:
     def _relative_lengths(self) -> np.ndarray:
         return self._lengths * np.float32(self._texts / max(self._lengths.sum(dtype=float), 1))
 
-    def _term(self, number: int) -> bytes:
-        return self._letters[self._ends[number] : self._ends[number + 1]].tobytes()
-
-    def _place(self, term: bytes) -> int:
+    def _postings_before(self, keys: Sequence[bytes]) -> np.ndarray:
         """By bisection of the mapped file: a dictionary would have to be built whenever the index is opened."""
-        return bisect_left(range(len(self._names)), term, key=self._term)
-
-    def _of(self, term: str) -> slice:
-        place = self._place(term.encode())
-        known = place < len(self._names) and self._term(place) == term.encode()
-        return slice(self._starts[place], self._starts[place + known])
-
-    def _beginning_with(self, root: str) -> slice:
-        return slice(self._starts[self._place(root.encode())], self._starts[self._place(root.encode() + b"\xff")])
+        ends, letters = np.cumsum([0, *map(len, keys)]), np.frombuffer(b"".join(keys), np.uint8)
+        return self._starts[scan.bisect(self._letters, self._ends, letters, ends)]
 
     def cosine(self, stems: Mapping[str, float]) -> np.ndarray:
         """(n,) each item's TF-IDF vector against that of `stems`, up to a factor that all share."""
         scores = np.zeros(len(self.present), np.float32)
-        for term, count in stems.items():
-            span = self._of(term)
+        spans = self._postings_before([term.encode() + end for term in stems for end in (b"", b"\0")]).reshape(-1, 2)
+        for count, span in zip(stems.values(), starmap(slice, spans), strict=True):
             rows = self._rows[span]
             weight = (1 + np.log(count)) * inverse_frequency(len(rows), self._texts) ** 2
             scores[rows] += weight * (1 + np.log(self._counts[span], dtype=np.float32)) / self._norms[rows]
@@ -119,25 +113,15 @@ class Postings:
         The shorter the query, the smaller k1: a caption has the one word asked for or it has not, and its length
         should not outweigh the images and the class.
         """
-        scores = np.zeros(len(self.present), np.float32)
-        k1, b = settings.k1 * max(1 - max(len(stems), 1) ** -0.5, 0.04), settings.b
-
-        def credit(rows: np.ndarray, counts: Any) -> np.ndarray:
-            return counts * np.float32(k1 + 1) / (counts + (k1 * (1 - b) + k1 * b * self._relative_lengths[rows]))
-
+        keys = []
         for term in stems:
-            span = self._of(term)
-            rows = family = self._rows[span].astype(np.intp)
-            if settings.related and len(term) >= _SHORTEST_ROOT and term.isalpha():
-                root = term[: max(_SHORTEST_ROOT, len(term) - _ENDING)]
-                family = self._rows[self._beginning_with(root)].astype(np.intp)
-            frequency = len(rows) or len(np.unique(family))
-            idf = float(np.log1p((self._texts - frequency + 0.5) / (frequency + 0.5)))
-            own = scores[rows] + idf * credit(rows, self._counts[span])
-            if len(family) > len(rows):
-                scores[family] += idf * settings.related * credit(family, 1)  # a repeated row is added to once
-            scores[rows] = own
-        return scores
+            own = [term.encode(), term.encode() + b"\0"]
+            root = term[: max(_SHORTEST_ROOT, len(term) - _ENDING)].encode()
+            has_family = settings.related and len(term) >= _SHORTEST_ROOT and term.isalpha()
+            keys += own + ([root, root + b"\xff"] if has_family else own)
+        spans, k1 = self._postings_before(keys).reshape(-1, 4), settings.k1 * max(1 - max(len(stems), 1) ** -0.5, 0.04)
+        lengths = self._relative_lengths
+        return scan.bm25(self._rows, self._counts, spans, lengths, self._texts, k1, settings.b, settings.related)
 
 
 def _only_chunk(column: pa.ChunkedArray) -> pa.Array:

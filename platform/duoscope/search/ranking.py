@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
+from duoscope.search import scan
 from duoscope.search.column import Column
 
 #: More than float32's rounding can move a score.
@@ -23,12 +25,21 @@ class Dot:
     def ceiling(self) -> float:
         return max(float(np.linalg.norm(self.query)) * self.column.longest + self.offset, 0)
 
-    def at(self, rows: np.ndarray, *, exact: bool = True) -> np.ndarray:
-        return self.column.dots(self.query.astype(np.float32), self.offset, rows, exact=exact)
+    def __post_init__(self) -> None:
+        self.query = self.query.astype(np.float32)
+        assert self.query.shape == self.column.anchors.shape[1:]
+
+    def at(self, rows: np.ndarray) -> np.ndarray:
+        """(r,) for ascending `rows`."""
+        return scan.dots(*self.column.scanned, rows, self.query, self.offset)
+
+    def estimate(self, rows: np.ndarray, *, heads: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """(r,) what `at` is about, by the 8-bit codes or their `heads`; and (r,) how much more it can be."""
+        return scan.estimates(*self.column.scanned, rows, self.query, self.offset, heads)[:2]
 
     def positive(self) -> np.ndarray:
         """(n,) whether the share is above 0."""
-        mask = self.at(np.arange(len(self.column.blocks)), exact=False) > 0
+        mask = np.add(*self.estimate(np.arange(len(self.column.blocks)))) > 0
         mask[mask] = self.at(np.flatnonzero(mask)) > 0
         return mask
 
@@ -85,28 +96,29 @@ class Fused:
         """Ascending rows, among which are all of the best `k`.
 
         The exact scores of any k items give a floor that every hit reaches. An item is dropped once even its
-        highest possible score is below the floor: first by the shares that are known, then by the 8-bit codes.
+        highest possible score is below the floor: by the shares that are known, then by the first axes of the
+        8-bit codes, which for principal components hold the most, and then by all of them.
         """
-        from duoscope.search.scan import largest
+        dots = [share for share in self.shares.values() if isinstance(share, Dot)]
+        arrays = [share for share in self.shares.values() if not isinstance(share, Dot)]
+        known = reduce(np.add, arrays) if arrays else np.zeros(len(allowed), np.float32)
+        known = known.astype(np.float32, copy=False) if allowed.all() else np.where(allowed, known, np.float32(-np.inf))
+        if len(first := np.sort(scan.largest(known, k))) < k:
+            return first
 
         def floor(rows: np.ndarray) -> float:
-            return float(self._score(np.sort(rows)).scores.min()) - _MARGIN
+            return float(sum((dot.at(rows) for dot in dots), known[rows]).min()) - _MARGIN
 
-        dots = [share for share in self.shares.values() if isinstance(share, Dot)]
-        highest = np.zeros(len(allowed), np.float32)
-        for share in self.shares.values():
-            if not isinstance(share, Dot):
-                highest += share
-        if not allowed.all():
-            np.putmask(highest, ~allowed, -np.inf)
-        if len(first := largest(highest, k)) < k:
-            return np.sort(first)
         least = floor(first)
-        rows = np.flatnonzero(highest >= least - sum(dot.ceiling for dot in dots))
-        highest = highest[rows]
-        for dot in dots:
-            highest += dot.at(rows, exact=False)
-        return rows[highest >= max(least, floor(rows[largest(highest, k)]))]
+        rows = np.flatnonzero(known >= least - sum(dot.ceiling for dot in dots))
+        for heads in (True, False):
+            if len(rows) > 3 * k:
+                about, more = known[rows], np.float32(0)
+                for found in (dot.estimate(rows, heads=heads) for dot in dots):
+                    about, more = about + found[0], more + found[1]
+                least = max(least, floor(rows[np.sort(scan.largest(about, k))]))
+                rows = rows[np.flatnonzero(about + more >= least)]
+        return rows
 
 
 def normalised(weights: Mapping[str, float]) -> dict[str, float]:
