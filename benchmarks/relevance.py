@@ -30,6 +30,12 @@ REWORDED = dict(
     occlusion=occluded, pancreas=pancreatic, pelvis=pelvic, pulmonary=lung, spine=spinal, stenosis=narrowing,
     stent=stenting, thrombus=thrombosis, uterus=uterine, ventricle=ventricular""".replace("\n    ", " ").split(", ")
 )
+TRANSLATED = {
+    "German": "abscess=Abszess, brain=Gehirn, bladder=Harnblase, effusion=Erguss, fracture=Knochenbruch, kidney=Niere, "
+    "knee=Knie, liver=Leber, lung=Lunge, mandible=Unterkiefer, pelvis=Becken, spine=Wirbelsäule, uterus=Gebärmutter",
+    "French": "abscess=abcès, brain=cerveau, bladder=vessie, effusion=épanchement, hernia=hernie, kidney=rein, "
+    "knee=genou, liver=foie, lung=poumon, mandible=mâchoire, pelvis=bassin, spine=rachis, ventricle=ventricule",
+}
 MODALITIES = {"CT": "CT", "MR": "MRI", "XR": "x-ray", "US": "ultrasound", "PT": "PET"}
 
 #: Its kind; what decides its half; its query; its judgments; and (n,) the items that may be hits, if not all.
@@ -65,6 +71,9 @@ def make_topics(pipeline: Any, folder: Path) -> Iterator[Made]:
             words.add(word)
             yield "any modality", word, pipeline.source(word, None), anywhere, None
             yield "reworded", word, pipeline.source(REWORDED[word], None), anywhere, None
+            for language, pairs in TRANSLATED.items():
+                if translated := dict(pair.split("=") for pair in pairs.split(", ")).get(word):
+                    yield language, word, pipeline.source(translated, None), anywhere, None
     for group, count in Counter(groups).items():
         if 1 < count < 10 and group:  # a figure with its caption, to find its article's other figures
             rows = np.flatnonzero(groups == group)

@@ -225,6 +225,14 @@ def registered(network):
     duoscope.build(write_rows(Path("some.csv"), rows), "served", features="cld,text")
 
 
+def test_the_other_kinds_of_job_run_there_too(network, registered):
+    indexed = Submitted({"kind": "index", "model": "served", "name": "everything", "data": DATA}).end()
+    assert (indexed["items"], len(duoscope.load("everything").index)) == (560, 560)
+    variants = {"variants": {"only": {}}, "seeds": [0], "train": {"epochs": 3, "learning_rate": 1e-3}}
+    compared = Submitted({"kind": "compare", "name": "compared", "data": DATA, **variants, **SMALL}).end()
+    assert compared["variants"]["only"]["accuracy"]["mean"] > 0.9
+
+
 def test_replicas_on_two_nodes_serve_a_model_from_the_registry(network, registered, monkeypatch):
     monkeypatch.setenv("DUOSCOPE_API_KEY", key := "a key of enough length")
     job = Submitted({"kind": "serve", "model": "served", "host": HEAD, "replicas": 2})

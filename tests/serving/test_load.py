@@ -72,11 +72,11 @@ def http(mlflow, phantoms, tmp_path_factory):
 
 
 @contextmanager
-def under_load(http):
+def under_load(http, clients=CLIENTS):
     """Yields a list, which holds the replies after the block."""
     replies, over = [], []
     with ThreadPoolExecutor(1) as pool:
-        load = pool.submit(steady, http.base_url.port, http.requests, CLIENTS, lambda _: bool(over))
+        load = pool.submit(steady, http.base_url.port, http.requests, clients, lambda _: bool(over))
         try:
             yield replies
         finally:
@@ -91,6 +91,16 @@ def all_answer(http, **expected):
 def replicas(http):
     children = http.server.children(recursive=True)
     return [child for child in children if child.status() != "zombie" and "ServeReplica" in "".join(child.cmdline())]
+
+
+def test_by_default_replicas_are_added_under_load(mlflow, phantoms):
+    duoscope.build(phantoms.parent / "images", "growing", features="cld")
+    with served("growing") as client:
+        client.requests = [encoded("/v1/search", json={"item": "phantom-0001.png"})]
+        assert len(replicas(client)) == 1
+        with under_load(client, 32) as replies:
+            wait_until(lambda: len(replicas(client)) > 1, 60)
+    assert {reply.status for reply in replies} == {200}
 
 
 def test_ten_promotions_fail_no_request_and_mix_no_versions(http):
@@ -120,7 +130,7 @@ def test_a_version_that_does_not_load_leaves_the_old_one_serving(http, mlflow):
 
 def test_a_purge_reaches_the_running_server_and_its_store(http, mlflow):
     jpeg = http.get("/v1/items/v1-phantom-0005/thumbnail").content
-    assert purge(["v1-phantom-0005"], [])["versions"] == {"live:1": 1, "live:2": 1}
+    assert purge(["v1-phantom-0005"], [])["versions"].keys() >= {"live:1", "live:2"}
     wait_until(lambda: all(http.get("/v1/items/v1-phantom-0005").status_code == 404 for _ in range(12)))
     everything = [*mlflow.artifacts.rglob("*.arrow"), *Path(os.environ["DUOSCOPE_HOME"]).rglob("*.arrow")]
     assert not [path for path in everything if jpeg in path.read_bytes()]

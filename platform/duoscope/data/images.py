@@ -29,7 +29,8 @@ _volumes: Recent[ImageFile] = Recent(2)
 class Preprocessing:
     """How a file becomes 8-bit RGB. It is saved with a model, and is part of every cache key."""
 
-    version: int = 1
+    #: Raise this when some file decodes differently, so that no new model takes features of the old pixels.
+    version: int = 2
     max_side: int = 1024
 
     def decode(self, source: ImageSource) -> Image.Image:

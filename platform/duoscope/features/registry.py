@@ -1,4 +1,4 @@
-"""Features by name, imported only when used."""
+"""Features by name, imported only when used. Another package adds one with a `duoscope.features` entry point."""
 
 from pkgutil import resolve_name
 
@@ -27,6 +27,10 @@ FEATURES = {
 def feature_class(name: str) -> type[Feature]:
     family = "".join(name.partition("/")[:2])
     if family not in FEATURES:
+        from importlib.metadata import entry_points
+
+        for plugin in entry_points(group="duoscope.features", name=family):
+            return plugin.load()
         raise DuoscopeError(
             f"There is no feature '{name}'. {suggest(name, [*FEATURE_SETS, *FEATURES])} "
             "Name a timm encoder as timm/resnet18.a1_in1k, and a trained network as network/NAME."
