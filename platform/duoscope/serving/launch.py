@@ -19,6 +19,8 @@ from duoscope.workflows.preflight import check_job
 SWITCHES = {
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    "RAY_SERVE_PROXY_USE_GRPC": "1",  # cheaper than actor calls
+    "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(2**30),
     "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "duoscope.serving.guard.proxy_middleware",
 }
 
