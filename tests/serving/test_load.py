@@ -18,6 +18,7 @@ import yaml
 import duoscope
 from benchmarks.load import encoded, for_seconds, steady
 from duoscope.tracking import registry
+from duoscope.workflows.export import export
 from duoscope.workflows.promotion import promote, rollback
 from duoscope.workflows.purge import purge
 from tests.support import QUICK, command, free_port, read_rows, served, wait_until, write_rows
@@ -93,9 +94,10 @@ def replicas(http):
     return [child for child in children if child.status() != "zombie" and "ServeReplica" in "".join(child.cmdline())]
 
 
-def test_by_default_replicas_are_added_under_load(mlflow, phantoms):
-    duoscope.build(phantoms.parent / "images", "growing", features="cld")
-    with served("growing") as client:
+def test_by_default_replicas_are_added_under_load(mlflow, phantoms, tmp_path):
+    export(duoscope.build(phantoms.parent / "images", "growing", features="cld")["model"], tmp_path / "exported")
+    with served("exported", cwd=tmp_path) as client:
+        assert client.get("/v1/model").json()["model"] == "exported"
         client.requests = [encoded("/v1/search", json={"item": "phantom-0001.png"})]
         assert len(replicas(client)) == 1
         with under_load(client, 32) as replies:

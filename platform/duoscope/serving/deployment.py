@@ -3,6 +3,7 @@
 import asyncio
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -37,11 +38,11 @@ def bind_grpc_to_this_node() -> None:
 
 @serve.ingress()
 class Duoscope:
-    def __init__(self, settings: ReplicaSettings, digest: str | None) -> None:
+    def __init__(self, settings: ReplicaSettings, digest: str | None, here: Path) -> None:
         bind_grpc_to_this_node()
         # The next poll is the retry. MLflow's own would hold a starting replica up for minutes.
         os.environ.update(MLFLOW_HTTP_REQUEST_MAX_RETRIES="0", MLFLOW_HTTP_REQUEST_TIMEOUT="20")
-        keeper = Keeper(settings.model, settings.threshold)
+        keeper = Keeper(settings.model, settings.threshold, here)
         self.replica = Replica(keeper, self._run, _metrics, settings.queue, digest or key_digest())
         self._model_thread = ThreadPoolExecutor(1, "model")
         tags: Any = ("model", "task", "outcome")
@@ -104,7 +105,7 @@ def application(arguments: dict[str, Any]) -> serve.Application:
         ray_actor_options=each,
         **options,
     )
-    return deployment.bind(settings, key_digest())
+    return deployment.bind(settings, key_digest(), Path.cwd())
 
 
 def deploy(job: ServeJob) -> None:

@@ -9,9 +9,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from duoscope.errors import redacted
 from duoscope.models.base import Model
 from duoscope.models.loading import open_model
-from duoscope.schema.stored import fingerprint
+from duoscope.schema.stored import MANIFEST, fingerprint
 from duoscope.workflows.models import is_folder
 from duoscope.workspace import atomically, workspace
 
@@ -24,14 +25,15 @@ class Keeper:
 
     model: Model
 
-    def __init__(self, reference: str, threshold: float | None) -> None:
+    def __init__(self, reference: str, threshold: float | None, here: Path) -> None:
+        """A relative folder is looked for from `here`."""
         self.reference, self.threshold = reference, threshold
         #: Why `model` may not be what the reference stands for now.
         self.problem: str | None = None
         self._serving: tuple[str, ...] = ()
         self._failed: tuple[tuple[str, ...], float] = (), 0.0
-        if is_folder(reference):
-            self.model = self._open(Path(reference), reference)
+        if is_folder(reference) or (here / reference / MANIFEST).is_file():
+            self.model = self._open(here / Path(reference).expanduser(), reference)
             return
         from duoscope.tracking.store import tracking_uri
 
@@ -82,7 +84,7 @@ class Keeper:
             self._failed = wanted, time.monotonic() + RETRY_SECONDS
             problem = f"{wanted[0]} did not load" if wanted else f"{self.reference} could not be looked up"
             if problem != self.problem:
-                _log.warning("%s: %s", problem, error)
+                _log.warning("%s: %s", problem, redacted(str(error)))
             self.problem = problem
 
     def _forget_all_but(self, folder: Path) -> None:

@@ -3,7 +3,6 @@
 import socket
 import time
 from contextlib import suppress
-from pathlib import Path
 
 from duoscope.cluster.runtime import environment, is_embedded, runtime
 from duoscope.errors import DuoscopeError
@@ -12,7 +11,7 @@ from duoscope.schema.serve import ServeJob
 from duoscope.schema.stored import ModelReader
 from duoscope.serving.guard import KEY_VARIABLE, is_loopback, key_digest
 from duoscope.workflows.findings import refuse
-from duoscope.workflows.models import is_folder, locate
+from duoscope.workflows.models import locate
 from duoscope.workflows.preflight import check_job
 
 #: Nothing blocks the event loop, so Serve's extra threads would only pass each request back and forth.
@@ -33,8 +32,6 @@ def serve(job: ServeJob) -> None:
         )
     folder, name = locate(job.model)
     ModelReader(folder).verify()
-    if is_folder(job.model):
-        job = job.model_copy(update={"model": str(Path(folder).absolute())})
     if is_embedded():
         _check_free(job.host, job.port)
 
