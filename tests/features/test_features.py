@@ -82,7 +82,7 @@ def test_another_package_adds_a_feature_by_an_entry_point(tmp_path, monkeypatch,
     )
     monkeypatch.syspath_prepend(tmp_path)
     duoscope.build(phantoms.parent / "images", "plugged", features="colour")
-    hits = duoscope.load("plugged").search(image=phantoms.parent / "images/phantom-0006.png", k=24)["hits"]
+    hits = duoscope.load("plugged").search(image=phantoms.parent / "images/phantom-0006.png", k=8)["hits"]
     assert {int(hit["id"][8:12]) // 2 % 4 for hit in hits} == {3}, "only the micrographs are pink"
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-Data = Annotated[Path, Argument(help="A folder of images, or a CSV or Parquet manifest.")]
+Data = Annotated[Path, Argument(help="A folder, a zip or a manifest, on disk or in S3.")]
 Model = Annotated[str, Argument(help="NAME, NAME:3, NAME@alias or an exported folder.")]
 Name = Annotated[str, Option(help="The name to register the model under.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value and nothing else.")]

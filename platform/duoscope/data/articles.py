@@ -67,7 +67,7 @@ def _figures(location: str) -> list[dict[str, str]]:
         for article in _articles(markup.parse(location)):
             group = _article_id(article) or "/".join(location.split("/")[-2:])
             title = text_of(article.find("{*}front/{*}article-meta/{*}title-group/{*}article-title"))
-            for number, figure in enumerate(article.iter("{*}fig"), 1):
+            for number, figure in enumerate(article.iter("{*}fig", "{*}fig-group"), 1):
                 owners = [*figure.iterancestors("{*}fig-group"), figure]
                 graphics = figure.findall("{*}graphic") + [
                     choices[0] for each in figure.findall("{*}alternatives") if (choices := each.findall("{*}graphic"))

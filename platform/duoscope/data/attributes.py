@@ -14,6 +14,7 @@ from duoscope.errors import DuoscopeError
 SHIPPED = Path(__file__).with_name("oct_attributes.csv")
 _KEYS = {"attribute": ("attributes",), "id": ("item_id",), "label": ("class", "class_name")}
 _NOTES = {"source": ("note", "notes", "comment")}
+_BOOKKEEPING = re.compile(r"(?i)unnamed: \d+|group|split")
 _WORDS = {"yes": "1", "true": "1", "no": "0", "false": "0"}
 
 
@@ -36,7 +37,7 @@ def read_attributes(path: str | Path | None, training: Collection, classes: list
     table = read_table(path or SHIPPED, _KEYS | _NOTES)
     where = path or "The shipped attribute table, which is for retinal OCT,"
     key = next((name for name in _KEYS if name in table.columns), None)
-    others = [name for name in table.columns if name not in _KEYS | _NOTES]
+    others = [name for name in table.columns if name not in _KEYS | _NOTES and not _BOOKKEEPING.fullmatch(name)]
     if key is None or not others or not table.rows:
         raise DuoscopeError(f"{where} needs an `attribute`, `label` or `id` column, and columns of values beside it.")
     keys = [cell or "" for cell in table.columns[key]]

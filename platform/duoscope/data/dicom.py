@@ -1,6 +1,7 @@
 """DICOM frames as a viewer shows them. Import it only on meeting such a file: pydicom is slow to load."""
 
 import io
+import re
 import warnings
 import zlib
 from collections.abc import Iterator
@@ -45,6 +46,7 @@ class Dicom:
             if data.SamplesPerPixel != (3 if data.PhotometricInterpretation in _COLOUR else 1):
                 raise BadImage(f"its DICOM colour model, {data.PhotometricInterpretation}, is not supported")
             patient, study = (str(data.get(name) or "").strip() for name in ("PatientID", "StudyInstanceUID"))
+            patient = "" if re.fullmatch(r"(?i)anon(ymous|ymi[sz]ed)?|unknown|none|n/?a|0+", patient) else patient
             #: For `patients.pseudonym` alone. Where the id was blanked, a study's images still belong together.
             self.patient = patient or study or None
 

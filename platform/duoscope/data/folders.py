@@ -121,6 +121,9 @@ def _places(root: str, folders: list[str]) -> dict[str, tuple[str | None, str | 
     # `valid` beside `invalid` is a class. A split has class folders under it, or only other splits beside it.
     tops = {path[0] for path in paths if path}
     split_folders = set(filter(_is_split, tops))
+    loosely = set(map(split_in, tops))  # `Training Set` beside `Test Set`
+    if None not in loosely and len(loosely) == len(tops) > 1 and all(len(path) > 1 for path in paths):
+        split_folders = tops
     if split_folders != tops:
         split_folders &= {path[0] for path in paths if len(path) > 1}
     if not split_folders and not wrapping and paths and all(len(path) > 1 and _is_split(path[1]) for path in paths):
@@ -130,8 +133,15 @@ def _places(root: str, folders: list[str]) -> dict[str, tuple[str | None, str | 
                 "Give the path of one; it may lead into a zip."
             )
         return {folder: (path[0], None, path[1]) for folder, path in zip(folders, paths, strict=True)}
-    splits = [path[0] if path and path[0] in split_folders else wrapping for path in paths]
+    splits = [split_in(path[0]) if path and path[0] in split_folders else wrapping for path in paths]
     paths = [path[1:] if path and path[0] in split_folders else path for path in paths]
+    if split_folders and all(len(path) > 1 and (path[0].casefold() == "images" or path[0] in tops) for path in paths):
+        paths = [path[1:] for path in paths]
+    if nested := [folder for folder, path in zip(folders, paths, strict=True) if any(map(_is_split, path[1:-1]))]:
+        raise DuoscopeError(
+            f"{root} has splits further down, as in {nested[0]}, and other images beside them. Give the path of "
+            "the folder that holds the splits, and move any second copy out of it."
+        )
 
     # Under each class, a few folders may be kinds of it; many are patients or volumes.
     below = Counter(label for label, _ in {path[:2] for path in paths if len(path) > 1})

@@ -60,6 +60,8 @@ def _settle_embedded(path: str, table: Table) -> None:
         columns["image"] = columns.pop(embedded[0])
         embedded = ["image"]
     for name in embedded:
+        if name in HEADERS and name != "image":
+            raise DuoscopeError(f"{path}: its {name} column holds bytes. Save it as text.")
         if name != "image":
             del columns[name]
     if "image" in embedded:

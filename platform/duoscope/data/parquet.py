@@ -72,10 +72,10 @@ def read_columns(location: str) -> dict[str, list[Any]]:
             for field in schema
         }
     try:
-        features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+        features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features")
     except ValueError:
         raise files.Unreadable("its Hugging Face metadata is corrupt") from None
-    for name, feature in features.items():
+    for name, feature in (features or {}).items():
         if name in columns and isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
             names: dict[Any, str | None] = {-1: None, **dict(enumerate(feature.get("names") or []))}  # -1: withheld
             columns[name] = [names.get(value, value) for value in columns[name]]

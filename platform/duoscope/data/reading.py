@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 
@@ -43,6 +44,9 @@ def read_collection(data: DataSettings) -> Collection:
         collection = collection.with_column(
             "group", [group and f"{data.site}/{group}" for group in collection["group"]]
         )
+    groups = sorted(filter(None, collection.table["group"].unique().to_pylist()), key=str.casefold)
+    if twins := next((pair for pair in pairwise(groups) if pair[0].casefold() == pair[1].casefold()), None):
+        notice("'{}' and '{}' are read as two groups. If they are one patient, spell them alike.".format(*twins))
     labels = [label and " ".join(label.split()) for label in collection["label"]]
     spellings: dict[str, str] = {}
     commonest = {

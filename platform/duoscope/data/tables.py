@@ -12,6 +12,7 @@ from typing import Any
 from duoscope.data import files, markup, parquet
 from duoscope.data.markup import plain
 from duoscope.errors import DuoscopeError, suggest
+from duoscope.progress import notice
 
 JSON_SUFFIXES = frozenset({".jsonl", ".ndjson", ".json"})
 SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".xml", ".nxml"}) | JSON_SUFFIXES
@@ -151,10 +152,16 @@ def _read_delimited(path: str, known: set[str]) -> Grid:
         for number, row in enumerate(reader, above + 2):
             if "".join(row[width:]).strip():
                 raise csv.Error(f"it has more cells than the header; quote cells that hold '{delimiter}'")
-            if _is_data(row, header):
+            if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in row):
+                raise csv.Error("a cell that starts with a quote runs on through other rows")
+            if _is_data(row, header) and row != ["```"]:
                 rows.append((number, row))
     except csv.Error as error:
         raise DuoscopeError(f"{path}, line {reader.line_num}: {error}. Check the row's quotes.") from None
+    if short := [number for number, row in rows if len(row) < width]:
+        notice(
+            f"{path}: row {short[0]} has fewer cells than the header ({len(short):,} do). Its last ones count as empty."
+        )
     return header, rows
 
 
@@ -208,7 +215,7 @@ def _as_text(value: object) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, dict):  # Hugging Face's way to write an image
-        return _as_text(value.get("path"))
+        return _as_text(value["path"]) if "path" in value else json.dumps(value, default=str, ensure_ascii=False)
     if value is None or value != value or isinstance(value, bytes):
         return ""
     if isinstance(value, list):

@@ -18,7 +18,11 @@ from duoscope.workspace import atomically
 Judgments = dict[str, dict[str, int]]
 Run = dict[str, dict[str, float]]
 
-_HEADERS = {"id": ("qid", "topic", "topic_id", "query_id"), "text": ("query", "title"), "images": ("image",)}
+_HEADERS = {
+    "id": ("qid", "topic", "topic_id", "query_id"),
+    "text": ("query", "title"),
+    "images": ("image", "image_path", "file_name"),
+}
 #: Multilingual topics are read in English, unless the user names another element.
 _ELEMENTS = {
     "text": (*_HEADERS["text"], "en_description", "description_en", "title_en", "text_en", "query_en", "en", "english"),
@@ -51,8 +55,9 @@ def read_topics(path: str | Path, chosen: Mapping[str, str] | None = None) -> li
     table, listing = read_table(path, _ELEMENTS if xml else _HEADERS, chosen), None
     if "id" not in table.columns or table.columns.keys().isdisjoint({"text", "images"}):
         raise DuoscopeError(f"{path} needs an `id` column, and a `text` or `images` column.")
-    if xml and "text" not in table.columns and (others := table.columns.keys() - _HEADERS.keys()):
-        notice(f"{path}: the topics have no text. If it is in {' or '.join(sorted(others))}, set topic_columns.text.")
+    others = " or ".join(sorted(table.columns.keys() - _HEADERS.keys()))
+    for part in [part for part in _HEADERS if others and part not in table.columns]:
+        notice(f"{path}: the topics have no {part}. To take them from {others}, set topic_columns.{part}.")
     topics: dict[str, Topic] = {}
     for row, topic, text, images in zip(table.rows, *map(table.column, _HEADERS), strict=True):
         if not topic or topic in topics:
@@ -106,8 +111,8 @@ def _is_header(cells: list[str]) -> bool:
 def _trec_rows(lines: list[str]) -> Iterator[tuple[int, str | None, str | None, str | None]]:
     for number, line in enumerate(map(str.strip, lines), 1):
         if line.strip(",;") and not line.startswith("#") and (line[-1].isdigit() or not _is_header(line.split())):
-            fields = re.fullmatch(r"(\S+)\s+\S+\s+(.+?)\s+([^\s,;]+)", line)
-            fields = fields or re.fullmatch(r"([^,;]+)[,;][^,;]+[,;]([^,;]+)[,;]([^,;]+)", line)
+            fields = re.fullmatch(r"([^\s,;]+)\s*[,;][^,;]+[,;]\s*([^,;]+?)\s*[,;]\s*([^,;]+)", line)
+            fields = fields or re.fullmatch(r"(\S+)\s+\S+\s+(.+?)\s+([^\s,;]+)", line)
             yield (number, fields[1], fields[2], fields[3]) if fields else (number, None, None, None)
 
 

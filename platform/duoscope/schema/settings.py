@@ -84,7 +84,11 @@ class Settings(BaseModel):
                 path = folder / Path(value.replace("\\", "/")).expanduser()
                 is_path = any(kind in (Path, UserPath, Location) for kind in cls._kinds(key))
                 # A setting that names a preset or a model is a path only if there is such a file.
-                if is_path or (key in ("space", "start_from") and path.exists()):
+                if (
+                    is_path
+                    or (key in ("space", "start_from") and path.exists())
+                    or (key == "model" and (path / "duoscope.json").exists())
+                ):
                     anchored[key] = str(path)
         return anchored
 

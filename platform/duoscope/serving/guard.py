@@ -1,5 +1,6 @@
 """Who may ask: this machine alone, or whoever has the API key. Also the one shape of every error."""
 
+import asyncio
 import base64
 import hashlib
 import hmac
@@ -95,24 +96,32 @@ def _key_in(headers: Headers) -> bytes:
 
 
 class ProxyErrors:
-    """Ray Serve's proxy answers for itself in plain text, when its queue is full or a replica has died."""
+    """Ray Serve's proxy answers for itself in plain text, or not at all, when its queue is full or a replica has died."""
 
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        replaced = False
+        passed, status = False, 500
 
-        async def send_shaped(message: Message) -> None:
-            nonlocal replaced
-            failed = message["type"] == "http.response.start" and message["status"] >= 500
-            if failed and not Headers(raw=message["headers"]).get("content-type", "").endswith("json"):
-                replaced, lost = True, "The replica that had this request has stopped. Try again."
-                await error_response(503, BUSY if message["status"] == 503 else lost)(scope, receive, send)
-            elif not replaced:
+        async def send_ours(message: Message) -> None:
+            nonlocal passed, status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                passed = status < 500 or Headers(raw=message["headers"]).get("content-type", "").endswith("json")
+            if passed:
                 await send(message)
 
-        await self.app(scope, receive, send_shaped)
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        try:
+            await self.app(scope, receive, send_ours)
+        except (Exception, asyncio.CancelledError):  # the server would drop the connection, and its next request
+            if passed:
+                raise
+        if not passed:
+            lost = "The replica that had this request has stopped. Try again."
+            await error_response(503, BUSY if status == 503 else lost)(scope, receive, send)
 
 
 def proxy_middleware() -> list[Middleware]:
