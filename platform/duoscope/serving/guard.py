@@ -96,7 +96,7 @@ def _key_in(headers: Headers) -> bytes:
 
 
 class ProxyErrors:
-    """Ray Serve's proxy answers for itself in plain text, or not at all, when its queue is full or a replica has died."""
+    """When its queue is full or a replica has died, Ray Serve's proxy answers in plain text, or not at all."""
 
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
