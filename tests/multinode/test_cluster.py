@@ -123,8 +123,7 @@ def test_a_build_that_loses_a_node_twice_gives_one_machines_predictions(network,
     job.until(lambda: network.processes_of("worker-a", "ray::_run"))
     network.kill("worker-a")
     network.start_node("worker-a", "--num-cpus 1")
-    job.until(lambda: all(network.processes_of(name, "ray::_CrossValidation") for name in WORKERS))
-    network.kill("worker-b")
+    network.kill(job.until(lambda: [name for name in WORKERS if network.processes_of(name, "ray::_CrossVal")])[-1])
     result = job.end()
 
     run, trials = only_run("figures")
@@ -156,7 +155,7 @@ def test_a_build_that_loses_a_node_twice_gives_one_machines_predictions(network,
 
 
 def test_training_over_two_nodes_outlives_one_of_them_and_an_mlflow_outage(network):
-    loop = {"workers": 2, "epochs": 60, "patience": 60, "batch": 16, "learning_rate": 1e-3, "checkpoint_seconds": 1}
+    loop = {"workers": 2, "epochs": 120, "patience": 120, "batch": 16, "learning_rate": 1e-3, "checkpoint_seconds": 1}
     job = Submitted({"kind": "train", "name": "scans", "data": DATA, "train": loop, **SMALL})
     job.until(r"epoch 3/.* on 2 workers")
     assert all(list(network.disk(name).glob(".duoscope/mirror/*/*.arrow")) for name in WORKERS)
@@ -168,9 +167,9 @@ def test_training_over_two_nodes_outlives_one_of_them_and_an_mlflow_outage(netwo
 
     run, _ = only_run("scans")
     workers = {entry.step: entry.value for entry in client().get_metric_history(run.info.run_id, "workers")}
-    assert (run.info.status, sorted(workers)) == ("FINISHED", list(range(1, 61)))
-    assert len(client().get_metric_history(run.info.run_id, "epoch")) == 60
-    assert (workers[1], workers[60]) == (2, 1)
+    assert (run.info.status, sorted(workers)) == ("FINISHED", list(range(1, 121)))
+    assert len(client().get_metric_history(run.info.run_id, "epoch")) == 120
+    assert (workers[1], workers[120]) == (2, 1)
     assert result["classification"]["accuracy"] > 0.95
     assert duoscope.load("scans").classify(read_rows(network.manifest)[2]["image"])[0]["label"] == "XR"
     assert not list(network.disk("worker-a").glob(".duoscope/mirror/*/*.arrow"))

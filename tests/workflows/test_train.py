@@ -87,7 +87,8 @@ def test_the_evaluation_rows_labels_and_attributes_change_no_prediction(network,
     changes = {"data": write_rows(tmp_path / "items.csv", rows), "attributes": tmp_path / "graded.csv"}
     shuffled = duoscope.train(name="shuffled", **settings | changes)
     assert shuffled["classification"]["accuracy"] < 0.2
-    assert duoscope.load("shuffled").classify(changes["data"]) == duoscope.load("net").classify(settings["data"])
+    answers = [answer | {"model": "net:1"} for answer in duoscope.load("shuffled").classify(changes["data"])]
+    assert answers == duoscope.load("net").classify(settings["data"])
 
 
 def test_a_network_answers_alike_over_http(network, phantoms):
@@ -109,7 +110,7 @@ def test_as_a_feature_its_combiner_is_fitted_on_rows_that_it_never_saw(network, 
     assert set(sizes) == {24}
     assert built["classification"]["rows"] == 16
     found = duoscope.load("cases").search(image=rows[90]["image"], k=5)
-    assert list(found["weights"]) == ["network/net:1"]
+    assert list(found["weights"]) == ["network/net:1", "class"]
     assert {found["query"]["label"], *(hit["label"] for hit in found["hits"])} == {rows[90]["label"]}
 
 

@@ -51,7 +51,7 @@ class DataSettings(Settings):
 
 
 class Job(Settings):
-    kind: str = "index"
+    kind: str
     name: str
     data: DataSettings
     seed: int = Field(0, ge=0, lt=2**31)
