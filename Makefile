@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cluster lint format lock
+.PHONY: demo test test-cluster bench lint format lock
 
 demo: .venv/installed
 	$(BIN)/duoscope demo $(if $(DATA),"$(DATA)")
@@ -13,6 +13,10 @@ test: lint
 # Needs root, iproute2, PostgreSQL and SeaweedFS. Whatever it starts ends with its namespaces.
 test-cluster: .venv/installed
 	unshare --net --mount --pid --fork --mount-proc --kill-child $(BIN)/pytest tests/multinode/test_cluster.py $(ARGS)
+
+# All of them take about two hours on two cores.
+bench: .venv/installed
+	$(BIN)/python benchmarks/all.py $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -5,12 +5,20 @@ import json
 import os
 import platform
 import re
+import subprocess
+import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import psutil
+
+DUOSCOPE = ("-m", "duoscope")
+PORT = 8731
 
 
 def parser(description: str | None, data: str) -> argparse.ArgumentParser:
@@ -28,6 +36,30 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - started, result
 
 
+def process(*arguments: object) -> tuple[float, Any]:
+    """How long Python takes with `arguments`, and the JSON that it prints, if any. It must succeed."""
+    line = [sys.executable, *map(str, arguments)]
+    seconds, done = timed(lambda: subprocess.run(line, capture_output=True, text=True))
+    if done.returncode:
+        sys.exit(f"{' '.join(line)} failed:\n{done.stderr[-4000:]}")
+    return seconds, json.loads(done.stdout) if done.stdout.startswith(("{", "[")) else None
+
+
+@contextmanager
+def running(*arguments: object) -> Iterator[psutil.Process]:
+    """A server, from when it says that it is serving."""
+    with subprocess.Popen([sys.executable, *map(str, arguments)], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            seen = []
+            while not seen or not seen[-1].startswith("Serving"):
+                seen.append(server.stderr.readline())
+                assert seen[-1], "".join(seen)
+            threading.Thread(target=server.stderr.read, daemon=True).start()
+            yield psutil.Process(server.pid)
+        finally:
+            server.terminate()
+
+
 @contextmanager
 def scratch_workspace() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
@@ -38,7 +70,8 @@ def scratch_workspace() -> Iterator[Path]:
 def hardware() -> str:
     info = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return f"{name[1] if name else platform.machine()}, {os.cpu_count()} cores"
+    memory = psutil.virtual_memory().total / 2**30
+    return f"{name[1] if name else platform.machine()}, {os.cpu_count()} cores, {memory:.0f} GiB"
 
 
 def report(results: dict[str, Any], as_json: bool) -> None:
@@ -47,4 +80,12 @@ def report(results: dict[str, Any], as_json: bool) -> None:
         print(json.dumps(results))
     else:
         for name, value in results.items():
-            print(f"{name:<36} {value:.4g}" if isinstance(value, float) else f"{name:<36} {value}")
+            print(f"{name:<36} {shown(value)}")
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {shown(one)}" for key, one in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(shown, value))
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

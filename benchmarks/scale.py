@@ -7,46 +7,20 @@ are counted apart.
 """
 
 import argparse
-import csv
 import json
 import re
 import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
-from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import psutil
+from generated import Shape, write_collection
 from harness import report, scratch_workspace
-from PIL import Image
 
-from duoscope.data.phantoms import FINDINGS, draw_phantom
-
-KINDS = ("CT", "XR", "US", "MC")
 CLASSES = ("CNV", "DME", "DRUSEN", "NORMAL")
-
-
-@cache
-def original(number: int, side: int) -> Image.Image:
-    return (
-        draw_phantom(KINDS[number % 4], FINDINGS[number % 3], np.random.default_rng(number))
-        .convert("L")
-        .resize((side, side))
-    )
-
-
-def write(folder: Path, size: tuple[int, int], number: int) -> list[str]:
-    """A random window of one of 200 phantoms, with a caption of random words that lean towards its class."""
-    random = np.random.default_rng(number)
-    source = original(number % 200, 2 * size[0])
-    left, top = (int(random.integers(spare)) for spare in np.subtract(source.size, size))
-    image = source.crop((left, top, left + size[0], top + size[1]))
-    image.save(folder / f"{number}.jpg", comment=str(number))  # the comment keeps two alike windows apart
-    words = random.zipf(1.3, 12) % 5000 + 7 * (number % 4) * (random.random(12) < 0.15)
-    return [f"{number}.jpg", " ".join(f"w{word}" for word in words), CLASSES[number % 4], str(number // 4)]
 
 
 def resident(process: psutil.Process) -> np.ndarray:
@@ -73,10 +47,7 @@ def main() -> None:
         count, size, settings = arguments.items or 100_000, (96, 96), ["--features", "cld,ehd,cedd,fcth,text"]
 
     with scratch_workspace() as home:
-        (folder := home / "data").mkdir()
-        with ProcessPoolExecutor() as pool, (manifest := folder / "items.csv").open("w", newline="") as file:
-            rows = pool.map(partial(write, folder, size), range(count), chunksize=500)
-            csv.writer(file).writerows([["image", "caption", "label", "group"], *rows])
+        manifest = write_collection(home / "data", Shape(count, size, CLASSES, 12, "L"))
         command = [sys.executable, "-m", "duoscope", arguments.command, manifest, "--name", "scale", "--json"]
         started, most = time.perf_counter(), np.zeros(2)
         with (output := home / "result.json").open("w") as file:

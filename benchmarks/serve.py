@@ -6,19 +6,14 @@ shares the cores. `--soak N` then sends N more requests, and three times what th
 """
 
 import os
-import subprocess
-import sys
-import threading
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
 from enlarged import enlarge, real_pipeline
-from harness import parser, report, scratch_workspace, timed
+from harness import PORT, parser, report, running, scratch_workspace, timed
 from load import at_rate, encoded, for_seconds, steady
 
 import duoscope
@@ -26,21 +21,7 @@ from duoscope.data.topics import read_topics
 from duoscope.schema.search import SearchOptions
 from duoscope.search.evidence import Source
 
-PORT, CLIENTS = 8731, 16
-
-
-@contextmanager
-def running(*arguments: object) -> Iterator[psutil.Process]:
-    with subprocess.Popen([sys.executable, *map(str, arguments)], stderr=subprocess.PIPE, text=True) as server:
-        try:
-            seen = []
-            while not seen or not seen[-1].startswith("Serving"):
-                seen.append(server.stderr.readline())
-                assert seen[-1], "".join(seen)
-            threading.Thread(target=server.stderr.read, daemon=True).start()
-            yield psutil.Process(server.pid)
-        finally:
-            server.terminate()
+CLIENTS = 16
 
 
 def processes(server: psutil.Process) -> list[psutil.Process]:
@@ -70,9 +51,7 @@ def measure(server: psutil.Process, requests: list[bytes], seconds: float) -> di
 
 def stages(folder: Path, uploads: list[tuple[str, bytes]]) -> dict[str, float]:
     """A lone request's median milliseconds in each step, on one thread and without HTTP."""
-    import torch
-
-    torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
     pipeline, times = duoscope.load(folder), []
     pipeline.warm_up()
     images = pipeline.reading(["image"])

@@ -11,6 +11,7 @@ from duoscope import DuoscopeError
 from duoscope.data.images import Preprocessing
 from duoscope.features.base import Picture
 from duoscope.features.registry import FEATURES, feature_class, load_feature, save_feature
+from duoscope.networks.compiled import graphs_folder
 from duoscope.networks.stages import fold_batch_norms
 from duoscope.schema.stored import ModelReader, ModelWriter
 from duoscope.workflows.jobs import make_job
@@ -52,13 +53,15 @@ def test_every_feature_keeps_the_contract(name, phantoms, weights, tmp_path):
 
 
 @pytest.mark.parametrize("name", ENCODERS)
-def test_an_encoder_serves_the_vectors_that_it_indexed(name, phantoms, weights):
-    feature = configure(name, encoder={"weights": weights})
+def test_an_encoders_graph_gives_torchs_vectors_and_is_made_again_if_damaged(name, phantoms, weights):
     pictures = [Picture(Preprocessing().decode(row["image"])) for row in read_rows(phantoms)[:3]]
-    indexed = feature.extract(pictures)
-    feature.prepare_to_serve()
-    assert feature._compiled
-    np.testing.assert_allclose(feature.extract(pictures), indexed, rtol=1e-3, atol=1e-3)
+    on_torch, first, second, third = (configure(name, encoder={"weights": weights}) for _ in range(4))
+    on_torch._compiled = None
+    np.testing.assert_allclose(found := first.extract(pictures), on_torch.extract(pictures), rtol=1e-3, atol=1e-3)
+    np.testing.assert_array_equal(second.extract(pictures), found)
+    assert "_network" not in vars(second), "its graph was in the cache"
+    (graph := graphs_folder() / first.extraction_key()).write_bytes(graph.read_bytes()[:999])
+    np.testing.assert_array_equal(third.extract(pictures), found)
 
 
 def test_text_is_scikit_learns_tf_idf_of_the_stems():

@@ -2,10 +2,12 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+from duoscope.classify.svm import SvmProblem
 
 #: (gamma, C)
 Setting = tuple[float, float]
@@ -24,6 +26,10 @@ class SvmTrial:
     gamma: float
     costs: tuple[float, ...]
     folds: tuple[int, ...]
+
+
+#: Gets a trial that has ended, and its accuracies (folds, costs).
+OnTrial = Callable[[SvmTrial, np.ndarray], None]
 
 
 def best_setting(surface: Surface) -> Setting:
@@ -95,3 +101,13 @@ class SvmSearch:
     def _trials(self, settings: list[Setting], folds: tuple[int, ...]) -> list[SvmTrial]:
         by_gamma = itertools.groupby(sorted(set(settings)), key=lambda setting: setting[0])
         return [SvmTrial(self.machine, gamma, tuple(cost for _, cost in group), folds) for gamma, group in by_gamma]
+
+
+def search_here(problems: dict[str, SvmProblem], searches: Mapping[str, SvmSearch], on_trial: OnTrial) -> None:
+    """Run each search to its end in this process. `problems` is used up, so that one has its distances at a time."""
+    for machine, search in searches.items():
+        problem = problems.pop(machine)
+        while trials := search.next_round():
+            for trial in trials:
+                search.record(trial, accuracies := problem.cross_validate(trial.gamma, trial.costs, trial.folds))
+                on_trial(trial, accuracies)

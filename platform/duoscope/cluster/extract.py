@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from duoscope.cluster.nodes import cluster_size
-from duoscope.cluster.runtime import is_running, runtime
+from duoscope.cluster.runtime import is_embedded, is_running, runtime
 from duoscope.cluster.tasks import map_on_ray
 from duoscope.data.collection import Collection
 from duoscope.data.images import Preprocessing
@@ -48,6 +48,9 @@ def extract_all(feature: Feature, collection: Collection, preprocessing: Preproc
 
 
 def _on_ray(extraction: Extraction) -> Results:
+    if is_embedded():  # the workers then find each graph in the workspace
+        for feature in extraction.features.values():
+            feature.prepare()
     shared, gpu = (extraction.features, extraction.preprocessing), any(f.uses_gpu for f in extraction.features.values())
     return map_on_ray(_extract, shared, extraction.missing(cluster_size()[0]), gpu=gpu, in_order=False)
 

@@ -1,6 +1,6 @@
 """The search of C and gamma for every SVM, as one Ray Tune experiment."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -8,16 +8,14 @@ import numpy as np
 import ray
 from ray import tune
 
-from duoscope.classify.selection import SvmSearch, SvmTrial
+from duoscope.classify.selection import OnTrial, SvmSearch, SvmTrial
 from duoscope.classify.svm import SvmProblem
 from duoscope.cluster.nodes import cluster_size
 from duoscope.cluster.tuning import Dispatcher, run_trials
 
-OnTrial = Callable[[SvmTrial, np.ndarray], None]
-
 
 def search_svms(problems: Mapping[str, SvmProblem], searches: Mapping[str, SvmSearch], on_trial: OnTrial) -> None:
-    """Run each search to its end. `on_trial` gets each trial's accuracies (folds, costs)."""
+    """Run each search to its end."""
     shared = {machine: ray.put(problem) for machine, problem in problems.items()}
     cpus, memory = cluster_size()[0], ray.cluster_resources()["memory"]
     # An actor holds two SVMs' distances, a kernel and a class pair's part of it.

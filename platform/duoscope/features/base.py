@@ -60,8 +60,8 @@ class Feature(ABC):
     def extract(self, inputs: Sequence[Any]) -> np.ndarray:
         """(n, ...) from `Picture`s, or from strings for a text feature."""
 
-    def prepare_to_serve(self) -> None:  # noqa: B027
-        """Spend a moment now, if that makes each of many small requests quicker."""
+    def prepare(self) -> None:  # noqa: B027
+        """Load and compile now whatever `extract` will need, before several threads or processes ask for it."""
 
     def fit(self, extracted: np.ndarray, seed: int) -> Self:
         """The feature as fitted on the training rows' `extract`. This one is left unchanged."""

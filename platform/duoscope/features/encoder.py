@@ -1,6 +1,6 @@
 """Any timm network as a feature."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ from PIL import Image
 
 from duoscope.classify.familiarity import MIDDLE_STAGES
 from duoscope.features.base import Feature, Picture, unit_rows
+from duoscope.networks.compiled import Predict, compile_for_cpu
 from duoscope.schema.build import BuildJob
 from duoscope.schema.stored import fingerprint
 
@@ -26,7 +27,6 @@ class Encoder(Feature):
 
     uses_gpu = True
     signature_rank = 2
-    _compiled: Callable[[np.ndarray], np.ndarray] | None = None
 
     @classmethod
     def configure(cls, name: str, job: BuildJob) -> Self:
@@ -71,14 +71,15 @@ class Encoder(Feature):
         device = "cuda" if torch.cuda.is_available() else "cpu"
         return whole.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def prepare_to_serve(self) -> None:
-        from duoscope.networks.compiled import compile_for_cpu
+    @cached_property
+    def _compiled(self) -> Predict | None:
+        if self.settings["precision"] != "float32":
+            return None
+        side = self.settings["side"]
+        return compile_for_cpu(self.extraction_key(), lambda: self._network, (side, side, 3))
 
-        if self._network.mean.is_cpu and self.settings["precision"] == "float32":
-            shape = (1, self.settings["side"], self.settings["side"], 3)
-            self._compiled = compile_for_cpu(
-                self._network, np.random.default_rng(0).integers(256, size=shape, dtype="u1")
-            )
+    def prepare(self) -> None:
+        _ = self._compiled or self._network
 
     def extract(self, inputs: Sequence[Picture]) -> np.ndarray:
         # The whole image, stretched: a crop would cut off the axes and labels of a figure.

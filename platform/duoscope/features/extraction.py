@@ -12,6 +12,7 @@ from duoscope.data.catalogue import text_digests
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.data.images import Preprocessing
 from duoscope.data.storage import Folder, storage
+from duoscope.data.threads import map_images
 from duoscope.data.vectors import Matrix, Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture
@@ -38,11 +39,14 @@ class Chunk:
             return {name: features[name].extract(self.inputs) for name in self.features}
         batches = defaultdict(list)
         for start in range(0, len(self.inputs), BATCH):
-            files = zip(self.inputs[start : start + BATCH], self.digests[start : start + BATCH], strict=True)
-            pictures = [Picture(preprocessing.decode_checked(locator, digest)) for locator, digest in files]
+            pictures = self._pictures(slice(start, start + BATCH), preprocessing)
             for name in self.features:
                 batches[name].append(features[name].extract(pictures))
         return {name: np.concatenate(parts) for name, parts in batches.items()}
+
+    def _pictures(self, span: slice, preprocessing: Preprocessing) -> list[Picture]:
+        locators, digests = self.inputs[span], self.digests[span]
+        return map_images(lambda n: Picture(preprocessing.decode_checked(locators[n], digests[n])), locators)
 
 
 def cache_folder(key: str, preprocessing: Preprocessing) -> Folder:

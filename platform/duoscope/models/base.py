@@ -14,6 +14,7 @@ from PIL import Image
 from duoscope.data.images import BadImage, ImageSource, Preprocessing
 from duoscope.data.inputs import Item, gather_items, volumes
 from duoscope.data.splits import SplitRecord
+from duoscope.data.threads import map_images
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture
 from duoscope.schema.answers import Classification, Prediction
@@ -84,7 +85,7 @@ class Model(ABC):
     def warm_up(self) -> None:
         """Load and compile now whatever the first request would have to."""
         for feature in self.features():
-            feature.prepare_to_serve()
+            feature.prepare()
         self.predict([Picture(Image.new("RGB", (64, 64)))], ["warm"])
 
     def describe(self) -> dict[str, Any]:
@@ -104,7 +105,7 @@ class Model(ABC):
         answers: list[Classification] = []
         items, images = iter(items), False
         while batch := list(itertools.islice(items, 16)):
-            pictures = [None if image is None else self.picture(image, name) for name, image, _ in batch]
+            pictures = self.pictures(batch)
             found = self.predict(pictures, [text.strip() for _, _, text in batch])
             answers += self.answers([name for name, _, _ in batch], found)
             images = images or any(pictures)
@@ -127,6 +128,13 @@ class Model(ABC):
     def require_classifier(self) -> None:
         if not self.classes:
             raise DuoscopeError(f"{self.name} was built without labels, so it can search but not classify.")
+
+    def pictures(self, items: Sequence[Item]) -> list[Picture | None]:
+        def decode(place: int) -> Picture | None:
+            name, image, _ = items[place]
+            return None if image is None else self.picture(image, name)
+
+        return map_images(decode, [image for _, image, _ in items])
 
     def picture(self, image: ImageSource, name: str) -> Picture:
         try:

@@ -47,7 +47,7 @@ def build(
     )
     collection, training = work.collection, work.training
     with resumable_run(key or work.key(), work.described, collection, parent, twins=True) as (run, folder):
-        with runtime() if training else nullcontext():
+        with runtime() if training and training.on_ray else nullcontext():
             extracted = fill_cache(work.extraction)
             with step("Encoding", quiet=True):
                 fitted = work.fit_features()

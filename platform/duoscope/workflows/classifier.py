@@ -10,9 +10,10 @@ import numpy as np
 from duoscope.classify.ensemble import Ensemble
 from duoscope.classify.familiarity import Familiarity
 from duoscope.classify.labels import Labels
-from duoscope.classify.selection import Surface, SvmSearch, SvmTrial, best_setting
+from duoscope.classify.selection import Surface, SvmSearch, SvmTrial, best_setting, search_here
 from duoscope.classify.svm import SvmProblem
 from duoscope.cluster.extract import extract_all
+from duoscope.cluster.runtime import is_embedded
 from duoscope.data.collection import Collection
 from duoscope.data.perturbation import Perturbed
 from duoscope.data.splits import SplitRecord, deal, identities, units
@@ -27,6 +28,8 @@ from duoscope.schema.stored import fingerprint
 from duoscope.tracking.runs import Run
 
 MOST_CLASSES = 200
+#: With fewer training rows than this, this process has found C and gamma before Ray Tune would have started.
+FEWEST_ROWS_FOR_RAY = 1000
 _MOST_PERTURBED, _MOST_ROWS_TO_SEARCH, _MOST_ROWS_TO_COMBINE = 200, 4000, 20_000
 
 
@@ -74,6 +77,10 @@ class Training:
     def approximate(self) -> bool:
         return len(self.rows) > self.svm.exact_rows
 
+    @property
+    def on_ray(self) -> bool:
+        return len(self.rows) >= FEWEST_ROWS_FOR_RAY or not is_embedded()
+
     def prepare(self, features: dict[str, Feature], vectors: Vectors) -> None:
         parts = {name: feature.part for name, feature in features.items()}
         self.ensemble = Ensemble.prepare(
@@ -90,12 +97,10 @@ class Training:
         return problems, {name: SvmSearch(name, *grid, one.scored_folds, refine) for name, one in problems.items()}
 
     def search(self, run: Run, folder: Folder) -> int:
-        """Search C and gamma for each SVM on Ray Tune, logging each trial under `run`. Returns how many there were.
+        """Search C and gamma for each SVM, logging each trial under `run`. Returns how many there were.
 
         Trials are kept in `folder` as they end, and those found there do not run again.
         """
-        from duoscope.cluster.svm_search import search_svms
-
         problems, searches = self._searches()
         children = run.children()
 
@@ -121,19 +126,20 @@ class Training:
             searches[machine].earlier[trial] = np.array(accuracies)
             publish(trial, np.array(accuracies))
         with step(f"Searching C and gamma for {len(problems)} SVMs"):
-            search_svms(problems, searches, on_trial)
+            if self.on_ray:
+                from duoscope.cluster.svm_search import search_svms
+
+                search_svms(problems, searches, on_trial)
+            else:
+                search_here(problems, searches, on_trial)
         self.surfaces = {name: search.surface for name, search in searches.items()}
         return len(folder.names("svm-"))
 
-    def search_here(self) -> None:
-        """The same search in this process, for a build that is itself a trial."""
+    def search_unlogged(self) -> None:
+        """The same search, for a build that is itself a trial."""
         problems, searches = self._searches()
-        for name, search in searches.items():
-            problem = problems.pop(name)
-            while trials := search.next_round():
-                for trial in trials:
-                    search.record(trial, problem.cross_validate(trial.gamma, trial.costs, trial.folds))
-            self.surfaces[name] = search.surface
+        search_here(problems, searches, lambda *_: None)
+        self.surfaces = {name: search.surface for name, search in searches.items()}
 
     @property
     def chosen(self) -> dict[str, dict[str, float]]:

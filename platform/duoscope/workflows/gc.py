@@ -10,6 +10,7 @@ from duoscope.data.storage import Folder, storage
 from duoscope.features.extraction import cache_folder
 from duoscope.models.loading import open_model
 from duoscope.models.pipeline import Pipeline
+from duoscope.networks.compiled import graphs_folder
 from duoscope.tracking import registry
 from duoscope.workflows.upkeep import scratch, stray_models, undisturbed
 from duoscope.workspace import remove
@@ -37,7 +38,8 @@ def gc(*, checkpoints: bool = False, dry_run: bool = False, force: bool = False)
                 freed["cache"] += VectorCache(caches / key).erase(lambda one: one not in digests, dry_run=dry_run)[1]
             else:
                 free("cache", caches / key)
-        for kind, paths in (("models", stray_models(versions)), ("scratch", scratch())):
+        graphs = [path for path in graphs_folder().glob("*") if path.name not in keys]
+        for kind, paths in (("cache", graphs), ("models", stray_models(versions)), ("scratch", scratch())):
             for path in paths:
                 freed[kind] += _own_bytes(path)
                 if not dry_run:
@@ -56,6 +58,7 @@ def _in_use(versions: list[registry.Version]) -> tuple[set[str], set[str]]:
         for feature in model.cached_features():
             own = filter(None, [feature.extraction_key(), feature.encoding_key()])
             keys |= {cache_folder(key, model.preprocessing).name for key in own}
+            keys.add(feature.extraction_key())  # names its graph
         digests |= model.splits.splits.keys()
         if isinstance(model, Pipeline):
             catalogue = catalogue_of(model.index.items)

@@ -103,6 +103,6 @@ class _BuildTrial:
     metric: str
 
     def run(self) -> Iterator[Update]:
-        self.training.search_here()
+        self.training.search_unlogged()
         self.training.fit()
         yield Update(None, self.training.scores[self.metric])
