@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from duoscope.data import files, markup
 from duoscope.data.collection import Collection
-from duoscope.data.folders import Listing, split_in
+from duoscope.data.folders import split_in
+from duoscope.data.listing import Listing
 from duoscope.data.manifests import HEADERS
 from duoscope.data.markup import Element, text_of
 from duoscope.data.parallel import map_files

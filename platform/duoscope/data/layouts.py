@@ -10,8 +10,9 @@ import numpy as np
 from duoscope.data import files, roco, tables
 from duoscope.data.articles import read_xml
 from duoscope.data.collection import Collection
-from duoscope.data.folders import Listing, read_folder, split_in
+from duoscope.data.folders import read_folder, split_in
 from duoscope.data.images import SUFFIXES
+from duoscope.data.listing import Listing
 from duoscope.data.manifests import HEADERS, join, read_manifest, read_shards
 from duoscope.errors import DuoscopeError
 from duoscope.schema.job import DataSettings

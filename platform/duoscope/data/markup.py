@@ -94,13 +94,18 @@ class Records:
         records = [element for element in elements if plain(tag_of(element)) == tag]
         holders = {ancestor for record in records for ancestor in record.iterancestors()}.union(records)
         inherited: dict[Element, dict[str, str]] = {}
-        found = []
+        found, size = [], 0
         for record in records:
             fields = self._fields(record, holders)
             for ancestor in record.iterancestors():
                 if ancestor not in inherited:
                     inherited[ancestor] = self._fields(ancestor, holders)
                 fields = inherited[ancestor] | fields
+            if (size := size + sum(map(len, fields.values()))) > MAX_BYTES:
+                raise files.Unreadable(
+                    f"its <{tag_of(record)}> records come to over {MAX_BYTES // 2**30} GiB, since each takes in the "
+                    "elements beside it; move those into the records that they describe"
+                )
             found.append((record.sourceline or 0, fields))
         return found
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from duoscope.data import files
 from duoscope.data.collection import Collection
-from duoscope.data.folders import Listing, split_in
+from duoscope.data.folders import split_in
+from duoscope.data.listing import Listing
 from duoscope.data.tables import read_table, read_text
 from duoscope.errors import DuoscopeError
 

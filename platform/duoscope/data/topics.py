@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from duoscope.data import files
-from duoscope.data.folders import Listing
+from duoscope.data.listing import Listing
 from duoscope.data.manifests import locate
 from duoscope.data.markup import plain
 from duoscope.data.tables import JSON_SUFFIXES, MAX_ROWS_ABOVE_HEADER, known_headers, read_table, read_text

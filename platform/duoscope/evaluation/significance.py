@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-_DRAWS = 10_000
+_DRAWS, _AT_ONCE = 10_000, 100
 
 
 def paired_p(differences: np.ndarray, groups: Sequence[str] | np.ndarray) -> float:
@@ -18,7 +18,9 @@ def paired_p(differences: np.ndarray, groups: Sequence[str] | np.ndarray) -> flo
         return float((np.abs((2 * signs - 1) @ sums) >= observed).mean())
     # Groups with the same difference are drawn together, so that many cases cost no more than a few.
     sizes, counts = np.unique(np.abs(sums), return_counts=True)
-    totals = (2 * np.random.default_rng(0).binomial(counts, 0.5, (_DRAWS, len(counts))) - counts) @ sizes
+    random = np.random.default_rng(0)
+    batches = (random.binomial(counts, 0.5, (_AT_ONCE, len(counts))) for _ in range(_DRAWS // _AT_ONCE))
+    totals = np.concatenate([(2 * positive - counts) @ sizes for positive in batches])
     return float((1 + (np.abs(totals) >= observed).sum()) / (1 + _DRAWS))
 
 
