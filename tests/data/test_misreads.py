@@ -36,11 +36,18 @@ def test_a_stray_quote_cannot_swallow_a_tsvs_rows(tmp_path):
         read_collection(DataSettings(path=path))
 
 
-def test_short_rows_and_groups_that_differ_by_case_are_pointed_out(tmp_path, capsys):
-    (path := tmp_path / "items.csv").write_text("id,caption,label,group\n1,a,CT,P1\n2,b,CT,p1\n3,c,q\n```\n")
-    assert read_collection(DataSettings(path=path))["id"] == ["1", "2", "3"]
-    told = capsys.readouterr().err
-    assert "row 4 has fewer cells" in told and "read as two groups" in told
+@pytest.mark.parametrize(
+    "rows", ["2,b,p2\n", "2,two\nlines,MR,p2\n", "2,b,M"], ids=["a cell left out", "a bare line break", "cut short"]
+)
+def test_a_short_row_is_refused(tmp_path, rows):
+    (path := tmp_path / "items.csv").write_text(f"id,caption,label,group\n1,a,CT,\n{rows}")
+    with pytest.raises(DuoscopeError, match=r"row 3 has \d of the header's 4 cells"):
+        read_collection(DataSettings(path=path))
+
+
+def test_blank_lines_and_a_code_fence_are_not_short_rows(tmp_path):
+    (path := tmp_path / "items.csv").write_text("```\nid,caption,label,,\n1,a,CT\n\n,\n```\n")
+    assert read_collection(DataSettings(path=path))["id"] == ["1"]
 
 
 def test_judgments_with_commas_and_spaces(tmp_path):

@@ -97,3 +97,65 @@ def test_a_broken_json_line_is_named(tmp_path):
 )
 def test_judgments_as_people_save_them(tmp_path, text):
     assert read_judgments(write(tmp_path, {"qrels.txt": text}) / "qrels.txt") == {"1": {"007": 2, "id": 0}}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.jsonl", '{"caption": "a", "label": "CT"}\n{"text": "b", "class": "MR"}\n'),
+        ("a.jsonl", '{"caption": "a", "Label": "CT"}\n{"caption": "b", "label": "MR"}\n'),
+        ("a.csv", "caption,category,class\na,CT,CT\nb,,MR\n"),
+    ],
+)
+def test_two_headers_that_never_disagree_are_one_column(tmp_path, name, text):
+    found = read(write(tmp_path, {name: text}) / name)
+    assert (found["caption"], found["label"]) == (["a", "b"], ["CT", "MR"])
+    assert "were read as one label column" in found.notes[-1]
+
+
+def test_a_header_that_fills_gaps_and_disagrees_needs_a_choice(tmp_path):
+    path = write(tmp_path, {"a.csv": "caption,label,category\na,CT,scan\nb,,photo\n"}) / "a.csv"
+    with pytest.raises(DuoscopeError, match=r"differ in row 2, and row 3 has only 'category'.*data.columns.label"):
+        read(path)
+    assert read(path, columns={"label": "label"})["label"] == ["CT", None]
+    found = read(path, columns={"label": "category"})
+    assert (found["label"], found["original_label"]) == (["scan", "photo"], ["CT", None])
+
+
+def test_a_header_that_fills_no_gap_is_a_column_of_its_own(tmp_path):
+    found = read(write(tmp_path, {"a.csv": "caption,category,label\na,scan,CT\n"}) / "a.csv")
+    assert (found["label"], found["category"], found.notes) == (["CT"], ["scan"], ())
+
+
+def test_records_that_each_have_their_own_key_are_refused(tmp_path):
+    text = "\n".join(json.dumps({"caption": "a", f"key{row}": 1}) for row in range(1000))
+    with pytest.raises(DuoscopeError, match="1,001 keys"):
+        read(write(tmp_path, {"a.jsonl": text}) / "a.jsonl")
+
+
+ITEMS = [["id", "image", "label", "group"], ["1", "scans/a.png", "CT", "p"], ["2", "scans/b.png", "CT", "q"]]
+
+
+@pytest.mark.parametrize(
+    "sheet",
+    [[["File", "class", "reader"], ["scans/c.png", "MR", "x"]], [["id", "class"], ["3", "MR"]]],
+    ids=["other images", "the table's columns"],
+)
+def test_a_sheet_of_more_items_is_refused(tmp_path, sheet):
+    with pytest.raises(DuoscopeError, match="'Sheet2' lists items that 'Sheet1' lacks"):
+        read(workbook(tmp_path / "items.xlsx", ITEMS, sheet))
+
+
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        [["label", "description"], ["US", "Ultrasound"]],
+        [["patient", "age"], ["r", 61]],
+        [["image", "second reader"], ["a.png", "MR"]],
+    ],
+    ids=["legend", "patients", "the same images"],
+)
+def test_any_other_sheet_with_a_known_header_is_named(tmp_path, sheet):
+    found = read(workbook(tmp_path / "items.xlsx", sheet, ITEMS, [["Made in May"]]))
+    [note] = found.notes
+    assert found["id"] == ["1", "2"] and "'Sheet2' was read, and 'Sheet1'" in note

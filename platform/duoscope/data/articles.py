@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from duoscope.data import files, markup
 from duoscope.data.collection import Collection
 from duoscope.data.folders import split_in
+from duoscope.data.headers import known_headers, plain
 from duoscope.data.listing import Listing
-from duoscope.data.manifests import HEADERS
+from duoscope.data.manifests import HEADERS, SETTING
 from duoscope.data.markup import Element, text_of
 from duoscope.data.parallel import map_files
-from duoscope.data.tables import grid_of, known_headers, make_table
+from duoscope.data.tables import grid_of, make_table
 from duoscope.errors import DuoscopeError
 
 _HREF = "{http://www.w3.org/1999/xlink}href"
@@ -30,8 +31,9 @@ def _articles(root: Element) -> list[Element]:
 
 def read_xml(listing: Listing, names: Sequence[str], chosen: Mapping[str, str]) -> tuple[Collection, bool] | None:
     """The items that the XML files describe, and whether those are articles. None if they describe no captions."""
-    records = markup.Records(known_headers(_ELEMENTS, chosen), chosen.get("record"))
-    captions = known_headers(_ELEMENTS, chosen)[0] - {"description", "text"}  # too common in other XML to tell by
+    known = known_headers(_ELEMENTS, chosen)
+    records = markup.Records(known, chosen.get("record"))
+    captions = known[0] - {"description", "text"}  # too common in other XML to tell by
     for name in names[:20]:
         with files.naming(location := listing.location(name)):
             # Scanners and annotation tools leave XML beside images too, and it need not even be well formed.
@@ -40,7 +42,7 @@ def read_xml(listing: Listing, names: Sequence[str], chosen: Mapping[str, str]) 
             root = markup.parse(location)
         if _articles(root):
             return _read_articles(listing, names), True
-        tags = {markup.plain(markup.tag_of(element)) for element in root.iter()}
+        tags = {plain(markup.tag_of(element)) for element in root.iter()}
         if chosen or tags & captions:
             return _read_records(listing, names, records, chosen), False
     return None
@@ -103,9 +105,9 @@ def _read_records(
         raise DuoscopeError(
             f"{listing.root} has no XML records. Name their element with --set data.columns.record=NAME."
         )
-    table = make_table(
-        f"The XML in {listing.root}", grid_of([row for rows in found for row in rows]), _ELEMENTS, chosen
-    )
+    with files.naming(source := f"The XML in {listing.root}"):
+        grid = grid_of([row for rows in found for row in rows])
+    table = make_table(source, grid, _ELEMENTS, chosen, SETTING)
     single = {name for name, rows in zip(names, found, strict=True) if len(rows) == 1}
     ids, images, claims = [], [], dict[str, str]()
     for owner, line, item, image in zip(owners, table.rows, table.column("id"), table.column("image"), strict=True):
@@ -119,4 +121,4 @@ def _read_records(
             name = posixpath.join(folder, posixpath.basename(next(filter(None, wanted), f"line-{line}")))
         images.append(name and listing.location(name))
         ids.append(item or own_name or name or f"{owner}:{line}")
-    return Collection.of({**table.columns, "id": ids, "image": images}, listing.root)
+    return Collection.of({**table.columns, "id": ids, "image": images}, listing.root).noting(*table.notes)

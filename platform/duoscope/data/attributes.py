@@ -35,6 +35,7 @@ def read_attributes(path: str | Path | None, training: Collection, classes: list
     attribute.
     """
     table = read_table(path or SHIPPED, _KEYS | _NOTES)
+    table.show_notes()
     where = path or "The shipped attribute table, which is for retinal OCT,"
     key = next((name for name in _KEYS if name in table.columns), None)
     others = [name for name in table.columns if name not in _KEYS | _NOTES and not _BOOKKEEPING.fullmatch(name)]

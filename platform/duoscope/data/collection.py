@@ -80,6 +80,9 @@ class Collection:
         position = self.table.column_names.index(name)
         return replace(self, table=self.table.set_column(position, name, pa.array(cells, pa.string())))
 
+    def noting(self, *notes: str) -> Self:
+        return replace(self, notes=(*self.notes, *notes))
+
     @property
     def texts(self) -> list[str]:
         """Title plus caption; empty for an item with neither."""

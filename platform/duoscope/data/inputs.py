@@ -13,6 +13,7 @@ from duoscope.data.pixels import LIMITS, Limits
 from duoscope.data.reading import read_collection
 from duoscope.data.tables import SUFFIXES
 from duoscope.errors import DuoscopeError
+from duoscope.progress import notice
 from duoscope.schema.job import DataSettings
 
 #: An id, an image or None, and a text that may be empty.
@@ -62,6 +63,8 @@ def list_inputs(
             items.append((name or f"image-{len(items) + 1}", source, ""))
         elif _is_collection(location := files.absolute(source)):
             collection = read_collection(DataSettings.parse({"path": location}))
+            for note in collection.notes:
+                notice(note)
             items += zip(collection["id"], collection["image"], collection.texts, strict=True)
         else:
             items.append((str(source), source, ""))

@@ -11,9 +11,10 @@ from duoscope.data import files, roco, tables
 from duoscope.data.articles import read_xml
 from duoscope.data.collection import Collection
 from duoscope.data.folders import read_folder, split_in
+from duoscope.data.headers import plain
 from duoscope.data.images import SUFFIXES
 from duoscope.data.listing import Listing
-from duoscope.data.manifests import HEADERS, join, read_manifest, read_shards
+from duoscope.data.manifests import join, read_manifest, read_shards
 from duoscope.errors import DuoscopeError
 from duoscope.schema.job import DataSettings
 
@@ -69,7 +70,7 @@ def _read_tree(listing: Listing, chosen: Mapping[str, str], described: bool) -> 
     notes = _passed_over(listing)
     if not listing.images:
         raise DuoscopeError(" ".join([f"{listing.root} holds no images ({', '.join(sorted(SUFFIXES))}).", *notes]))
-    return replace(read_folder(listing), notes=notes)
+    return read_folder(listing).noting(*notes)
 
 
 def _is_metadata(listing: Listing, name: str) -> bool:
@@ -77,7 +78,8 @@ def _is_metadata(listing: Listing, name: str) -> bool:
     if posixpath.basename(name) not in _METADATA:
         return False
     if name.endswith(".parquet"):
-        return "image" in tables.read_table(listing.location(name), {"image": HEADERS["image"][:1]}).columns
+        headers = tables.read_table(listing.location(name), {}).columns
+        return not {"image", "filename"}.isdisjoint(map(plain, headers))
     with files.naming(listing.location(name)):
         return b"file_name" in files.read_start(listing.location(name), 2**16).lower()
 
@@ -100,7 +102,7 @@ def _over_folders(described: Collection, listing: Listing, source: str) -> Colle
     folders = read_folder(listing)
     labels, listed = folders.label_counts, set(described["image"])
     if len(folders) and listed.isdisjoint(folders["image"]):
-        return replace(folders, notes=(f"Only the folders were read: none of their images is named in {source}.",))
+        return folders.noting(f"Only the folders were read: none of their images is named in {source}.")
     # `images/` is no class, nor is `train_images/`; and labels that are given are not mixed with folders' names.
     if described.has("label").any() or len(labels) < 2 or all(map(split_in, labels)):
         folders = folders.with_column("label", [None] * len(folders))
@@ -116,7 +118,7 @@ def _over_folders(described: Collection, listing: Listing, source: str) -> Colle
     if not len(others):
         return described
     note = f"{len(others):,} images, such as {others['id'][0]}, are not in {source}, so they have no text."
-    return replace(join([described, others], listing.root), notes=(note,))
+    return join([described, others], listing.root).noting(note)
 
 
 def _passed_over(listing: Listing) -> tuple[str, ...]:

@@ -20,6 +20,7 @@ HEADERS = {
     "group": ("group_id", "patient", "patient_id", "subject", "subject_id", "article", "article_id"),
     "split": ("set", "subset", "partition"),
 }
+SETTING = "data.columns"
 
 
 def locate(image: str, table: str, row: int) -> str:
@@ -31,7 +32,7 @@ def locate(image: str, table: str, row: int) -> str:
 
 
 def read_manifest(path: str, chosen: Mapping[str, str]) -> Collection:
-    table = read_table(path, HEADERS, chosen)
+    table = read_table(path, HEADERS, chosen, SETTING)
     columns = table.columns
     if files.suffix(path) == ".parquet":
         _settle_embedded(path, table)
@@ -49,7 +50,7 @@ def read_manifest(path: str, chosen: Mapping[str, str]) -> Collection:
     groups = columns.get("group") or [locator and patient_of(locator) for locator in locators]
     rows = [str(row) for row in table.rows]
     collection = Collection.of({**columns, "group": groups, "id": ids, "image": locators, ROW: rows}, path)
-    return replace(collection, guessed_groups="group" not in columns)
+    return replace(collection, guessed_groups="group" not in columns).noting(*table.notes)
 
 
 def _settle_embedded(path: str, table: Table) -> None:
@@ -95,4 +96,5 @@ def join(parts: Sequence[Collection], source: str) -> Collection:
     for part in parts:
         for name, cells in columns.items():
             cells += part[name] if name in part.table.column_names else [None] * len(part)
-    return replace(Collection.of(columns, source), guessed_groups=all(part.guessed_groups for part in parts))
+    joined = Collection.of(columns, source).noting(*(note for part in parts for note in part.notes))
+    return replace(joined, guessed_groups=all(part.guessed_groups for part in parts))

@@ -3,13 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from functools import lru_cache
 from html.entities import html5
 from typing import TypeAlias
 
 from lxml import etree
 
 from duoscope.data import files
+from duoscope.data.headers import plain
 
 MAX_BYTES = 2**30
 Element: TypeAlias = etree._Element
@@ -21,12 +21,6 @@ _INLINE = re.compile(
     r"|uri|email|abbrev|named-content|styled-content|inline-formula|alternatives|math|m(?!table|t[rd])[a-z]{1,6}"
 )
 _NOT_TEXT = frozenset({"object-id", "annotation", "annotation-xml"})
-
-
-@lru_cache(4096)
-def plain(name: str) -> str:
-    """A column's or element's name, whatever its case and punctuation."""
-    return re.sub(r"[\W_]+", "", name).casefold()
 
 
 def parse(location: str) -> Element:

@@ -4,26 +4,23 @@ import csv
 import io
 import itertools
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from duoscope.data import files, markup, parquet
-from duoscope.data.markup import plain
+from duoscope.data.headers import Grid, Names, cells_at, find_header, is_data, known_headers, no_header, plain
 from duoscope.errors import DuoscopeError, suggest
 from duoscope.progress import notice
 
 JSON_SUFFIXES = frozenset({".jsonl", ".ndjson", ".json"})
 SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".xml", ".nxml"}) | JSON_SUFFIXES
-MAX_ROWS_ABOVE_HEADER = 20
 MAX_BYTES = 8 * 2**30
+#: Records may have more keys than this between them only if most have most of them.
+MAX_SPARSE_KEYS = 1000
 
 Cells = list[str | None]
-#: Each column that a caller knows, with the other headers that it goes by.
-Names = Mapping[str, Collection[str]]
-#: A header, and the rows by their numbers.
-Grid = tuple[list[str], Sequence[tuple[int, Sequence[str]]]]
 
 
 @dataclass
@@ -32,9 +29,15 @@ class Table:
     columns: dict[str, Cells]
     #: Each row's number in the file, as a spreadsheet shows it.
     rows: list[int]
+    #: What the user should know of how it was read.
+    notes: list[str] = field(default_factory=list)
 
     def column(self, name: str) -> Cells:
         return self.columns.get(name, [None] * len(self.rows))
+
+    def show_notes(self) -> None:
+        for note in self.notes:
+            notice(note)
 
 
 def read_text(path: str | Path) -> str:
@@ -46,20 +49,26 @@ def read_text(path: str | Path) -> str:
         raise DuoscopeError(f"{path} is not UTF-8 text (line {line}). Save it as UTF-8.") from None
 
 
-def read_table(path: str | Path, names: Names, chosen: Mapping[str, str] | None = None) -> Table:
+def read_table(
+    path: str | Path, names: Names, chosen: Mapping[str, str] | None = None, setting: str | None = None
+) -> Table:
     """Read a CSV, TSV, xlsx, JSON Lines, Parquet or XML file.
 
     Args:
         names: The columns in it come back under the caller's name; others keep their own.
         chosen: The user's choice of header for some of those columns.
+        setting: Where the user makes that choice, if they can.
     """
     location, chosen = files.absolute(path), chosen or {}
     known, suffix = known_headers(names, chosen), files.suffix(location)
+    notes: list[str] = []
     with files.naming(location):
         if suffix == ".parquet":
             grid = _read_parquet(location)
         elif suffix == ".xlsx":
-            grid = _read_workbook(location, set().union(*known))
+            from duoscope.data.workbooks import read_workbook
+
+            grid, notes = read_workbook(location, files.read_bytes(location, MAX_BYTES), known)
         elif suffix in JSON_SUFFIXES:
             grid = grid_of(_read_json(location))
         elif suffix == ".xml":
@@ -68,68 +77,64 @@ def read_table(path: str | Path, names: Names, chosen: Mapping[str, str] | None 
             raise files.Unreadable("this kind of spreadsheet is not read; save it as xlsx or CSV")
         else:
             grid = _read_delimited(location, set().union(*known))
-    return make_table(location, grid, names, chosen)
+    table = make_table(location, grid, names, chosen, setting)
+    table.notes += notes
+    return table
 
 
-def known_headers(names: Names, chosen: Mapping[str, str]) -> list[set[str]]:
-    """For each column, the plain headers that it may have."""
-    return [{plain(other) for other in (name, *others, chosen.get(name, name))} for name, others in names.items()]
-
-
-def make_table(source: str, grid: Grid, names: Names, chosen: Mapping[str, str]) -> Table:
+def make_table(source: str, grid: Grid, names: Names, chosen: Mapping[str, str], setting: str | None) -> Table:
+    """Columns that go by the same one of `names` are merged, unless some row has different values in them."""
     header, rows = grid
-    columns: dict[str, Cells] = {}
-    for position, name in enumerate(_rename(source, header, names, chosen) if header else ()):
-        if name in columns:
+    table = Table({}, [number for number, _ in rows])
+    found = _positions(source, header, names, chosen) if header else {}
+    renamed = [f"original_{plain(name)}" if plain(name) in names else name.strip() for name in header]
+    columns = [cells_at(position, rows) if name else [] for position, name in enumerate(renamed)]
+    for name, (first, *others) in found.items():
+        renamed[first] = name
+        for other in others:
+            pairs = list(zip(table.rows, columns[first], columns[other], strict=True))
+            gaps = [row for row, cell, spare in pairs if spare and not cell]
+            if not gaps and plain(header[first]) == name != plain(header[other]):
+                continue  # a column of its own, as a `category` beside the labels is
+            both = f"'{header[first]}' and '{header[other]}'"
+            if differing := [row for row, cell, spare in pairs if cell and spare and cell != spare]:
+                gap = f", and row {gaps[0]} has only '{header[other]}'" if gaps else ""
+                choice = f", or choose with --set {setting}.{name}=HEADER" if setting else ""
+                raise DuoscopeError(
+                    f"{source}: {both} could both be the {name} column. They differ in row {differing[0]}{gap}. "
+                    f"Rename the one that is something else{choice}."
+                )
+            columns[first], renamed[other] = [cell or spare for _, cell, spare in pairs], ""
+            table.notes.append(f"{source}: {both} were read as one {name} column.")
+    for name, cells in zip(renamed, columns, strict=True):
+        if name in table.columns:
             raise DuoscopeError(f"{source} has two columns named '{name}'. Rename one.")
         if name:
-            cells = (row[position] if position < len(row) else "" for _, row in rows)
-            # A subclass of `str`, such as `Embedded`, says what the cell is; stripping would lose that.
-            columns[name] = [(cell.strip() if type(cell) is str else cell) or None for cell in cells]
-    return Table(columns, [number for number, _ in rows])
+            table.columns[name] = cells
+    return table
+
+
+def _positions(source: str, header: list[str], names: Names, chosen: Mapping[str, str]) -> dict[str, list[int]]:
+    """Where each of `names` may be in the header, with its own name before those that it goes by."""
+    bare, taken = [plain(name) for name in header], {plain(name) for name in chosen.values()}
+    found = {}
+    for name, others in names.items():
+        if name in chosen and plain(chosen[name]) not in bare:
+            raise DuoscopeError(f"{source} has no column '{chosen[name]}'. {suggest(chosen[name], header)}")
+        wanted = {plain(chosen[name])} if name in chosen else {name, *map(plain, others)} - taken
+        if places := sorted((each != name, position) for position, each in enumerate(bare) if each in wanted):
+            found[name] = [position for _, position in places]
+    return found
 
 
 def grid_of(records: Sequence[tuple[int, Mapping[str, Any]]]) -> Grid:
     header = list(dict.fromkeys(name for _, record in records for name in record))
+    if len(header) > MAX_SPARSE_KEYS and 2 * sum(len(record) for _, record in records) < len(header) * len(records):
+        raise files.Unreadable(
+            f"its records have {len(header):,} keys between them, such as '{header[-1]}', and each would be a column; "
+            "give the records the same keys"
+        )
     return header, [(number, [_as_text(record.get(name)) for name in header]) for number, record in records]
-
-
-def _rename(path: str, header: list[str], names: Mapping[str, Collection[str]], chosen: Mapping[str, str]) -> list[str]:
-    bare, renamed = [plain(name) for name in header], [name.strip() for name in header]
-    taken = {plain(name) for name in chosen.values()}
-    for name, others in names.items():
-        if name in chosen:
-            wanted = {plain(chosen[name])}
-            if wanted.isdisjoint(bare):
-                raise DuoscopeError(f"{path} has no column '{chosen[name]}'. {suggest(chosen[name], header)}")
-        else:
-            wanted = ({name} if name in bare else {plain(other) for other in others}) - taken
-        found = [position for position, candidate in enumerate(bare) if candidate in wanted]
-        if len(found) > 1:
-            raise DuoscopeError(
-                f"{path}: '{header[found[0]]}' and '{header[found[1]]}' could both be the {name} column. "
-                f"Name just one of them '{name}'."
-            )
-        for position, candidate in enumerate(bare):
-            if position in found:
-                renamed[position] = name
-            elif candidate == name and renamed[position] not in names.keys() - {name}:
-                renamed[position] = f"original_{name}"
-    return renamed
-
-
-def _find_header(rows: Iterable[Sequence[str]], known: set[str]) -> tuple[int, int]:
-    """The most known names that an early row shows, and how many rows are above that one."""
-    counts = [len(known.intersection(map(plain, row))) for row in itertools.islice(rows, MAX_ROWS_ABOVE_HEADER)]
-    return (max(counts), counts.index(max(counts))) if counts else (0, 0)
-
-
-def _no_header(path: str, known: set[str]) -> DuoscopeError:
-    return DuoscopeError(f"{path} has no header row with a known column, such as {min(sorted(known), key=len)}.")
-
-
-def _is_data(row: Sequence[str], header: Sequence[str]) -> bool:
-    return bool("".join(row).strip()) and row != header
 
 
 def _read_delimited(path: str, known: set[str]) -> Grid:
@@ -138,11 +143,11 @@ def _read_delimited(path: str, known: set[str]) -> Grid:
 
     # The delimiter is the one that shows the most known names.
     start = text[:100_000]
-    found = {each: _find_header(csv.reader(io.StringIO(start, newline=""), delimiter=each), known) for each in ",;\t|"}
+    found = {each: find_header(csv.reader(io.StringIO(start, newline=""), delimiter=each), known) for each in ",;\t|"}
     delimiter = max(found, key=lambda each: found[each][0])
     count, above = found[delimiter]
     if not count:
-        raise _no_header(path, known)
+        raise no_header(path, known)
 
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
     rows = []
@@ -154,34 +159,15 @@ def _read_delimited(path: str, known: set[str]) -> Grid:
                 raise csv.Error(f"it has more cells than the header; quote cells that hold '{delimiter}'")
             if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in row):
                 raise csv.Error("a cell that starts with a quote runs on through other rows")
-            if _is_data(row, header) and row != ["```"]:
+            if is_data(row, header) and row != ["```"]:
+                if len(row) < width:  # nothing says which cell is missing, and those after it would shift
+                    raise DuoscopeError(
+                        f"{path}, row {number} has {len(row)} of the header's {width} cells. Write "
+                        f"{delimiter!r} for each empty cell too, and quote any cell that has a line break."
+                    )
                 rows.append((number, row))
     except csv.Error as error:
         raise DuoscopeError(f"{path}, line {reader.line_num}: {error}. Check the row's quotes.") from None
-    if short := [number for number, row in rows if len(row) < width]:
-        notice(
-            f"{path}: row {short[0]} has fewer cells than the header ({len(short):,} do). Its last ones count as empty."
-        )
-    return header, rows
-
-
-def _read_workbook(path: str, known: set[str]) -> Grid:
-    from duoscope.data.spreadsheets import CellError, read_sheets
-
-    sheets = read_sheets(files.read_bytes(path, MAX_BYTES))
-    found = {name: _find_header(rows, known) for name, rows in sheets.items()}
-    if not (most := max((count for count, _ in found.values()), default=0)):
-        raise _no_header(path, known)
-    name, *others = (name for name, (count, _) in found.items() if count == most)
-    if others:
-        raise DuoscopeError(f"{path}: the sheets '{name}' and '{others[0]}' could both be the table. Keep or show one.")
-    above = found[name][1]
-    header = sheets[name][above]
-    rows = [(number, row) for number, row in enumerate(sheets[name][above + 1 :], above + 2) if _is_data(row, header)]
-    for number, row in rows:
-        for column, cell in zip(header, row, strict=False):
-            if isinstance(cell, CellError) and plain(column) in known:
-                raise DuoscopeError(f"{path}, row {number}, column {column}: {cell} is not a value. Mend it and save.")
     return header, rows
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from duoscope.data import files
+from duoscope.data.headers import MAX_ROWS_ABOVE_HEADER, known_headers, plain
 from duoscope.data.listing import Listing
 from duoscope.data.manifests import locate
-from duoscope.data.markup import plain
-from duoscope.data.tables import JSON_SUFFIXES, MAX_ROWS_ABOVE_HEADER, known_headers, read_table, read_text
+from duoscope.data.tables import JSON_SUFFIXES, read_table, read_text
 from duoscope.errors import DuoscopeError
 from duoscope.progress import notice
 from duoscope.workspace import atomically
@@ -52,7 +52,8 @@ def read_topics(path: str | Path, chosen: Mapping[str, str] | None = None) -> li
     """
     path = files.absolute(path)
     xml = files.suffix(path) == ".xml"
-    table, listing = read_table(path, _ELEMENTS if xml else _HEADERS, chosen), None
+    table, listing = read_table(path, _ELEMENTS if xml else _HEADERS, chosen, "topic_columns"), None
+    table.show_notes()
     if "id" not in table.columns or table.columns.keys().isdisjoint({"text", "images"}):
         raise DuoscopeError(f"{path} needs an `id` column, and a `text` or `images` column.")
     others = " or ".join(sorted(table.columns.keys() - _HEADERS.keys()))
@@ -100,6 +101,7 @@ def _judged_rows(path: str) -> Iterator[tuple[int, str | None, str | None, str |
             yield from _trec_rows(lines)
             return
     table = read_table(path, _JUDGED)
+    table.show_notes()
     yield from zip(table.rows, *map(table.column, _JUDGED), strict=True)
 
 
