@@ -11,14 +11,17 @@ from duoscope.cli import printing
 from duoscope.cli.options import (
     Data,
     Fusion,
+    JobFile,
     Json,
     Model,
     Name,
+    OtherName,
     Qrels,
     Set,
     SkipBad,
     Threshold,
     Topics,
+    data_settings,
     settings,
 )
 
@@ -92,16 +95,17 @@ def tune(
     json: Json = False,
 ) -> None:
     """Search a space of settings and register the best. Run it again to resume a campaign that was stopped."""
-    changes = settings(set_, name=name, space=space, trials=trials, minutes=minutes, skip_bad=skip_bad)
-    changes |= settings(None, topics=topics, qrels=qrels)
+    changes = settings(
+        set_, name=name, space=space, trials=trials, minutes=minutes, topics=topics, qrels=qrels, skip_bad=skip_bad
+    )
     printing.show(duoscope.tune(data, **changes), json, printing.results)
 
 
 @app.command()
 def run(
-    job: Annotated[str, Argument(help="A YAML job file, or the name of a preset.")],
+    job: JobFile,
     data: Annotated[Path | None, Argument(help="The collection, instead of the file's.")] = None,
-    name: Annotated[str | None, Option(help="The model's name, instead of the file's.")] = None,
+    name: OtherName = None,
     set_: Set = None,
     json: Json = False,
 ) -> None:
@@ -149,7 +153,7 @@ def embed(
     json: Json = False,
 ) -> None:
     """Write each item's vectors to a Parquet file."""
-    changes = {key.removeprefix("data."): value for key, value in settings(set_, skip_bad=skip_bad).items()}
+    changes = data_settings(set_, skip_bad=skip_bad)
     printing.show(duoscope.embed(model, data, out, **changes), json, printing.results)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import duoscope
-from duoscope.cli.options import Data, Json, Set, settings
+from duoscope.cli.options import Data, Json, Set, data_settings
 from duoscope.cli.printing import say, show, table
 
 app = typer.Typer()
@@ -15,8 +15,7 @@ app = typer.Typer()
 @app.command()
 def inspect(data: Data, set_: Set = None, json: Json = False) -> None:
     """Show what would be read, and every problem."""
-    changes = {key.removeprefix("data."): value for key, value in settings(set_).items()}
-    show(duoscope.inspect(data, **changes), json, _describe)
+    show(duoscope.inspect(data, **data_settings(set_)), json, _describe)
 
 
 @app.command()

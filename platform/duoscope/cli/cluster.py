@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from duoscope.cli import printing
-from duoscope.cli.options import Json, Set, settings
+from duoscope.cli.options import JobFile, Json, OtherName, Set, settings
 
 Address = Annotated[str | None, Option(help="The cluster's dashboard, such as http://head:8265; or RAY_ADDRESS.")]
 JobId = Annotated[str, Argument(help="As `submit` and `jobs list` print it.")]
@@ -19,9 +19,9 @@ app.add_typer(jobs, name="jobs")
 
 @app.command()
 def submit(
-    job: Annotated[str, Argument(help="A YAML job file, or the name of a preset.")],
+    job: JobFile,
     data: Annotated[str | None, Argument(help="The collection, instead of the file's.")] = None,
-    name: Annotated[str | None, Option(help="The model's name, instead of the file's.")] = None,
+    name: OtherName = None,
     address: Address = None,
     wait: Annotated[bool, Option(help="Follow the job, and end with its exit status.")] = True,
     set_: Set = None,

@@ -11,6 +11,8 @@ Name = Annotated[str, Option(help="The name to register the model under.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value and nothing else.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override any job setting.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out rows with a missing, corrupt or oversized image.")]
+JobFile = Annotated[str, Argument(help="A YAML job file, or the name of a preset.")]
+OtherName = Annotated[str | None, Option(help="The model's name, instead of the file's.")]
 Topics = Annotated[Path | None, Option(help="A table of topics: id, text, images.")]
 Qrels = Annotated[Path | None, Option(help="The topics' judgments, in TREC's format.")]
 Fusion = Annotated[
@@ -23,6 +25,10 @@ def settings(assignments: list[str] | None, **given: Any) -> dict[str, Any]:
     """The options that were given, and then `--set`."""
     from duoscope.schema.settings import parse_assignments
 
-    return {key: value for key, value in given.items() if value is not None and value is not False} | parse_assignments(
-        assignments or []
-    )
+    options = {key: value for key, value in given.items() if value is not None and value is not False}
+    return options | parse_assignments(assignments or [])
+
+
+def data_settings(assignments: list[str] | None, **given: Any) -> dict[str, Any]:
+    """For a command whose only settings are the data's. Their keys may begin with `data.`, as in a job."""
+    return {key.removeprefix("data."): value for key, value in settings(assignments, **given).items()}

@@ -62,8 +62,9 @@ def search(
         raise DuoscopeError("Give --topics and --out together, or else --text, --image or --item.")
     from duoscope.workflows.models import load_pipeline
 
-    options = settings(None, k=k, offset=offset, where=where, item=item, liked=like, disliked=dislike, fusion=fusion)
-    options |= settings(None, collapse=collapse)
+    options = settings(
+        None, k=k, offset=offset, where=where, item=item, liked=like, disliked=dislike, collapse=collapse, fusion=fusion
+    )
     pipeline = load_pipeline(model, threshold)
     if topics and out:
         from duoscope.schema.evaluate import JudgedTopics

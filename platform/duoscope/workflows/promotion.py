@@ -52,13 +52,13 @@ def promote(reference: str, data: DataSettings | None = None, *, force: bool = F
             raise
         comparison, note = None, f"They were not compared. {error}"
     if comparison and comparison["worse"] and not force:
-        raise Worse(f"{described(comparison, version, reigning)} To promote it all the same, add --force.")
+        raise Worse(f"{_described(comparison, version, reigning)} To promote it all the same, add --force.")
     registry.crown(version, [*registry.earlier_champions(version.name), reigning.number])
-    note = described(comparison, version, reigning) if comparison else note
+    note = _described(comparison, version, reigning) if comparison else note
     return {"model": str(version), "previous": str(reigning), "comparison": comparison, "note": note}
 
 
-def described(comparison: dict[str, Any], candidate: object, champion: object) -> str:
+def _described(comparison: dict[str, Any], candidate: object, champion: object) -> str:
     return (
         f"On {comparison['rows']:,} rows that neither was fitted on, {candidate} has an accuracy of "
         f"{comparison['candidate']:.3f} and {champion} of {comparison['champion']:.3f}: "

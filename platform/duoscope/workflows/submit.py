@@ -1,6 +1,6 @@
 """`submit`: a job on a cluster, once a short job there has shown that it can run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -65,7 +65,7 @@ def submit(job: Any, address: str | None, defaults: Mapping[str, str] = {}, *, w
     return with_result(cluster.status(name))
 
 
-def readable(cluster: Cluster, job: str, *, wait: bool) -> Any:
+def readable(cluster: Cluster, job: str, *, wait: bool) -> Iterator[str]:
     """The log, without the lines that are meant for programs."""
     return (line for line in cluster.follow(job, wait=wait) if not line.startswith(MARK + "{"))
 
