@@ -3,6 +3,9 @@
 import pytest
 
 from duoscope import DuoscopeError
+from duoscope.data import markup
+from duoscope.data.collection import Collection
+from duoscope.data.listing import Listing
 from duoscope.data.reading import read_collection
 from duoscope.data.topics import read_judgments
 from duoscope.schema.job import DataSettings
@@ -53,3 +56,31 @@ def test_blank_lines_and_a_code_fence_are_not_short_rows(tmp_path):
 def test_judgments_with_commas_and_spaces(tmp_path):
     (path := tmp_path / "qrels.txt").write_text("1, 0, doc1, 1\n2 0 a,b,c,d 0\n")
     assert read_judgments(path) == {"1": {"doc1": 1}, "2": {"a,b,c,d": 0}}
+
+
+@pytest.mark.parametrize("groups", [("P1", "p1"), ("Zo\u00eb", "Zoe\u0308"), ("7", "7.0")])
+def test_groups_that_look_alike_are_pointed_out(tmp_path, groups):
+    (path := tmp_path / "items.csv").write_text("caption,group\na,{}\nb,{}\n".format(*groups), encoding="utf-8")
+    [note] = read_collection(DataSettings(path=path)).notes
+    assert "are read as two" in note
+
+
+def test_a_label_is_a_models_class_however_its_accents_are_encoded():
+    rows = Collection.of({"id": ["1", "2", "3"], "label": ["e\u0301cho", "ct", None]}, "it")
+    assert rows.targets(["CT", "\u00c9cho"]).tolist() == [1, 0, -1]
+
+
+def test_images_of_one_name_are_told_apart_by_their_folders():
+    listing = Listing("/set", [f"images/{patient}/study/view.png" for patient in ("p1", "xp1", "p2")])
+    assert listing.find("p1/study/view.png", "") == "images/p1/study/view.png"
+    assert listing.find("p2/study/view", "") == "images/p2/study/view.png"
+    with pytest.raises(DuoscopeError, match="could be"):
+        listing.find("study/view.png", "")
+
+
+def test_xml_records_cannot_multiply_what_lies_beside_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(markup, "MAX_BYTES", 20_000)
+    figures = "<figure><caption>a</caption></figure><licence>CC BY 4.0</licence>" * 100
+    (path := tmp_path / "set.xml").write_text(f"<set>{figures}</set>")
+    with pytest.raises(DuoscopeError, match="takes in the elements beside it"):
+        read_collection(DataSettings(path=path))

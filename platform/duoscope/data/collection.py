@@ -1,5 +1,6 @@
 """Items in an Arrow table."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +26,14 @@ class Problem:
     message: str
     id: str | None = None
     row: int | None = None
+
+
+def as_seen(label: str) -> str:
+    """Without what a reader does not see: case, invisible characters, and the ways to encode one letter."""
+    if label.isascii() and label.isprintable():
+        return label.lower()
+    letters = unicodedata.normalize("NFKC", label).casefold()
+    return "".join(letter for letter in letters if unicodedata.category(letter) not in ("Cc", "Cf"))
 
 
 def refuse(source: str, problems: Sequence[Problem], mend: str) -> None:
@@ -93,9 +102,13 @@ class Collection:
         return dict(sorted(Counter(filter(None, self["label"])).items()))
 
     def targets(self, classes: Sequence[str]) -> np.ndarray:
-        """(n,) the position of each item's label in `classes`, whatever its case, or -1."""
-        positions = {name.casefold(): position for position, name in enumerate(classes)}
-        return np.array([positions.get((label or "").casefold(), -1) for label in self["label"]], dtype=int)
+        """(n,) the position of each item's label in `classes`, as a reader sees them, or -1."""
+        positions: dict[str, int] = {}
+        for position, name in enumerate(classes):
+            positions.setdefault(as_seen(name), position)
+        labels = self["label"]
+        found = {label: positions.get(as_seen(label or ""), -1) for label in set(labels)}
+        return np.array([found[label] for label in labels], dtype=int)
 
     def problem(self, kind: Literal["image", "row", "leak", "note"], position: int, reason: str) -> Problem:
         item, row = (self.table[column][position].as_py() for column in ("id", ROW))

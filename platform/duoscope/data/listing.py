@@ -54,7 +54,7 @@ class Listing:
     def _ending_like(self, image: str, folder: str) -> list[str] | None:
         """Those below `folder` whose paths end as `image` does, for when every patient has a `study/view.png`."""
         if (key := (folder, _stem(image))) not in self._by_ending:
-            self._by_ending[key] = found = defaultdict(list)
+            found = self._by_ending[key] = defaultdict[str, list[str]](list)
             for name in self._by_path[key]:
                 parts = _bare(name).split("/")
                 for start in range(len(parts) - 1):

@@ -1,13 +1,11 @@
 """From a path to a checked collection."""
 
 import re
-import unicodedata
 from collections import Counter
-from itertools import pairwise
 
 import numpy as np
 
-from duoscope.data.collection import Collection, Problem, refuse
+from duoscope.data.collection import Collection, Problem, as_seen, refuse
 from duoscope.data.layouts import read_layout
 from duoscope.data.splits import SPLIT_NAMES
 from duoscope.data.survey import survey
@@ -44,23 +42,29 @@ def read_collection(data: DataSettings) -> Collection:
         collection = collection.with_column(
             "group", [group and f"{data.site}/{group}" for group in collection["group"]]
         )
-    groups = sorted(filter(None, collection.table["group"].unique().to_pylist()), key=str.casefold)
-    if twins := next((pair for pair in pairwise(groups) if pair[0].casefold() == pair[1].casefold()), None):
-        notice("'{}' and '{}' are read as two groups. If they are one patient, spell them alike.".format(*twins))
     labels = [label and " ".join(label.split()) for label in collection["label"]]
     spellings: dict[str, str] = {}
     commonest = {
-        label: spellings.setdefault(_as_seen(label), label) for label, _ in Counter(filter(None, labels)).most_common()
+        label: spellings.setdefault(as_seen(label), label) for label, _ in Counter(filter(None, labels)).most_common()
     }
     collection = collection.with_column("label", [commonest.get(label) for label in labels])
     splits = [split and SPLIT_NAMES.get(split.casefold(), split) for split in collection["split"]]
-    return collection.with_column("split", splits)
+    return collection.with_column("split", splits).noting(*_spelled_twice(collection))
 
 
-def _as_seen(label: str) -> str:
-    """Without what a reader does not see: case, invisible characters, and the ways to encode one letter."""
-    letters = unicodedata.normalize("NFKC", label).casefold()
-    return "".join(letter for letter in letters if unicodedata.category(letter) not in ("Cc", "Cf"))
+def _spelled_twice(collection: Collection) -> list[str]:
+    """Such as `X-ray` and `X ray.`, or `p7` and `P7`. They are kept apart, since only the user can tell."""
+    notes = []
+    for column in ("label", "group"):
+        first: dict[str, str] = {}
+        for name in dict.fromkeys(filter(None, collection[column])):
+            bare = re.sub(r"(?<=[^\W\d])[ _-](?=\w)|\.0?$", "", as_seen(name))
+            if (other := first.setdefault(bare, name)) != name:
+                notes.append(
+                    f"The {column}s '{other}' and '{name}' are read as two. If they are one, spell them alike."
+                )
+                break
+    return notes
 
 
 def row_problems(collection: Collection) -> list[Problem]:

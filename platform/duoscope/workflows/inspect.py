@@ -1,6 +1,5 @@
 """`inspect`: what would be read, and every problem."""
 
-import re
 from collections import Counter
 from dataclasses import asdict
 from typing import Any
@@ -57,7 +56,7 @@ def inspect(data: DataSettings) -> dict[str, Any]:
             for kind in ("exact", "near")
         },
         "shortcuts": [asdict(shortcut) for shortcut in shortcuts],
-        "notes": [*collection.notes, *_cautions(collection), *_spelled_twice(collection)],
+        "notes": [*collection.notes, *_cautions(collection)],
         "problems": [vars(problem).copy() for problem in problems],
     }
     # One file for each collection, so that running it again leaves no older thumbnails behind.
@@ -84,21 +83,6 @@ def _shortcut_problem(shortcut: Shortcut) -> Problem:
         f"shortcut: the {shortcut.trait} alone predicts the class with a balanced accuracy of {shortcut.accuracy:.2f}, "
         f"where chance is {shortcut.chance:.2f} ({shortcut.example})",
     )
-
-
-def _spelled_twice(collection: Collection) -> list[str]:
-    """Such as `X-ray` and `X ray.`, or `p7` and `P7`. They are kept apart, since only the user can tell."""
-    notes = []
-    for column in ("label", "group"):
-        first: dict[str, str] = {}
-        for name in dict.fromkeys(filter(None, collection[column])):
-            bare = re.sub(r"(?<=[^\W\d])[ _-](?=\w)|\.0?$", "", name.casefold())
-            if (other := first.setdefault(bare, name)) != name:
-                notes.append(
-                    f"The {column}s '{other}' and '{name}' are read as two. If they are one, spell them alike."
-                )
-                break
-    return notes
 
 
 def _cautions(collection: Collection) -> list[str]:
