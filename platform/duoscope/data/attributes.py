@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from duoscope.data.collection import Collection
+from duoscope.data.collection import Collection, as_seen
 from duoscope.data.tables import Table, read_table
 from duoscope.errors import DuoscopeError
 
@@ -35,6 +35,7 @@ def read_attributes(path: str | Path | None, training: Collection, classes: list
     attribute.
     """
     table = read_table(path or SHIPPED, _KEYS | _NOTES)
+    table.show_notes()
     where = path or "The shipped attribute table, which is for retinal OCT,"
     key = next((name for name in _KEYS if name in table.columns), None)
     others = [name for name in table.columns if name not in _KEYS | _NOTES and not _BOOKKEEPING.fullmatch(name)]
@@ -48,7 +49,7 @@ def read_attributes(path: str | Path | None, training: Collection, classes: list
         raise DuoscopeError(f"{where}: '{total}' is a spreadsheet's total, not an attribute. Remove or rename it.")
 
     def plain(owner: str) -> str:
-        return owner if key == "id" else " ".join(owner.casefold().split())
+        return owner if key == "id" else as_seen(" ".join(owner.split()))
 
     positions: dict[str, int] = {}
     for position, owner in enumerate(owners):

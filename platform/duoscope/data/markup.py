@@ -3,13 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from functools import lru_cache
 from html.entities import html5
 from typing import TypeAlias
 
 from lxml import etree
 
 from duoscope.data import files
+from duoscope.data.headers import plain
 
 MAX_BYTES = 2**30
 Element: TypeAlias = etree._Element
@@ -21,12 +21,6 @@ _INLINE = re.compile(
     r"|uri|email|abbrev|named-content|styled-content|inline-formula|alternatives|math|m(?!table|t[rd])[a-z]{1,6}"
 )
 _NOT_TEXT = frozenset({"object-id", "annotation", "annotation-xml"})
-
-
-@lru_cache(4096)
-def plain(name: str) -> str:
-    """A column's or element's name, whatever its case and punctuation."""
-    return re.sub(r"[\W_]+", "", name).casefold()
 
 
 def parse(location: str) -> Element:
@@ -94,13 +88,18 @@ class Records:
         records = [element for element in elements if plain(tag_of(element)) == tag]
         holders = {ancestor for record in records for ancestor in record.iterancestors()}.union(records)
         inherited: dict[Element, dict[str, str]] = {}
-        found = []
+        found, size = [], 0
         for record in records:
             fields = self._fields(record, holders)
             for ancestor in record.iterancestors():
                 if ancestor not in inherited:
                     inherited[ancestor] = self._fields(ancestor, holders)
                 fields = inherited[ancestor] | fields
+            if (size := size + sum(map(len, fields.values()))) > MAX_BYTES:
+                raise files.Unreadable(
+                    f"its <{tag_of(record)}> records come to over {MAX_BYTES // 2**30} GiB, since each takes in the "
+                    "elements beside it; move those into the records that they describe"
+                )
             found.append((record.sourceline or 0, fields))
         return found
 
