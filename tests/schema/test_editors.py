@@ -41,6 +41,8 @@ def test_every_preset_fits_its_schema(validators, kind, one):
         ("svm.folds: 1", False),
         ("train: {epochs: 2}", False),
         ("kind: biuld", False),
+        ("kind: train\nmodel: dual-stream", True),
+        ("kind: train\nmodel: dual-steam", False),
     ],
 )
 def test_the_schema_takes_the_short_forms_and_marks_mistakes(validators, text, valid):

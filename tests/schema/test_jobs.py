@@ -3,6 +3,7 @@ import pytest
 from duoscope import DuoscopeError
 from duoscope.schema.settings import find_preset, parse_assignments
 from duoscope.workflows.jobs import make_job
+from tests.support import command
 
 
 def test_a_file_and_a_command_line_make_the_same_job(tmp_path, monkeypatch):
@@ -63,3 +64,12 @@ def test_a_variants_path_is_relative_to_the_file_and_an_address_is_not(tmp_path)
     (file := tmp_path / "job.yaml").write_text(text)
     job = make_job({}, file).job("mine", 0)
     assert (job.data.path, job.attributes) == ("s3://bucket/scans", tmp_path / "a.csv")
+
+
+def test_a_misspelt_network_is_one_message_and_imports_no_torch(monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    done = command("train", "scans", "--name", "n", "--model", "dual-steam")
+    [message] = [line for line in done.stderr.splitlines() if not line.startswith("import time")]
+    assert done.returncode == 2
+    assert message.endswith("model: There is no network 'dual-steam'. Did you mean 'dual-stream'?")
+    assert " torch\n" not in done.stderr

@@ -98,6 +98,7 @@ def reconstruction_section(model: Network, rows: Collection, attributes: Attribu
     network = ScanNetwork(architecture).eval()
     network.load_state_dict({key: torch.tensor(value) for key, value in (model.feature.state | model.aids()).items()})
     decoder, figures = network.aids["decoder"], []
+    attributes = attributes if "attribute_encoder" in network.aids else None
     for row in _examples(model, rows, 1):
         scan = model.feature.inputs([model.picture(rows["image"][row], "")]).cpu()
         target = rebuilt_target(scan, architecture)

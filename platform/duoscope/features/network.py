@@ -9,9 +9,10 @@ import torch
 from torch.nn import functional
 
 from duoscope.classify.familiarity import MIDDLE_STAGES
+from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture, unit_rows
 from duoscope.networks.explanation import heat_maps
-from duoscope.networks.models import Architecture, ScanNetwork
+from duoscope.networks.models import Architecture, ScanNetwork, head_layers
 from duoscope.networks.scans import resize_scan, standardise
 from duoscope.networks.stages import StageProbe, fold_batch_norms
 from duoscope.schema.stored import fingerprint
@@ -42,7 +43,13 @@ class NetworkFeature(Feature):
     def network(self) -> ScanNetwork:
         """Ready to predict, and for nothing else."""
         network = ScanNetwork(self.architecture, with_aids=False).eval().requires_grad_(False)
-        network.load_state_dict({key: torch.tensor(value) for key, value in self.state.items()})
+        try:
+            network.load_state_dict({key: torch.tensor(value) for key, value in self.state.items()})
+        except RuntimeError as error:
+            raise DuoscopeError(
+                f"The network '{self.architecture.model}' has other layers than when this model was trained. "
+                "Install the version that trained it, or train it again."
+            ) from error
         if network.backbone:
             shape = self.architecture.shape
             fold_batch_norms(network.backbone, torch.linspace(-1, 1, torch.Size(shape).numel()).view(1, *shape))
@@ -78,8 +85,8 @@ class NetworkFeature(Feature):
         return heat_maps(self.network, self.inputs([picture]))[0].cpu().numpy()
 
     def _parts(self, extracted: np.ndarray) -> list[np.ndarray]:
-        first = min(key for key, value in self.state.items() if key.startswith("head.") and value.ndim == 2)
-        return np.split(extracted, np.cumsum([self.architecture.classes, self.state[first].shape[1]]), axis=1)
+        embedding = self.state[f"{head_layers(self.state)[0]}.weight"].shape[1]
+        return np.split(extracted, np.cumsum([self.architecture.classes, embedding]), axis=1)
 
     def logits(self, extracted: np.ndarray) -> np.ndarray:
         return self._parts(extracted)[0]

@@ -1,41 +1,43 @@
 """Features by name, imported only when used. Another package adds one with a `duoscope.features` entry point."""
 
-from pkgutil import resolve_name
-
-from duoscope.errors import DuoscopeError, suggest
+from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature
 from duoscope.schema.build import FEATURE_SETS
+from duoscope.schema.registry import Registry
 from duoscope.schema.stored import ModelReader, ModelWriter
 
 #: The features that can set a text beside an image.
 JOINT = "clip/"
 #: A name that ends in a slash stands for a family: `timm/resnet18.a1_in1k`.
-FEATURES = {
-    "cld": "duoscope.features.cld:ColorLayout",
-    "ehd": "duoscope.features.ehd:EdgeHistogram",
-    "cedd": "duoscope.features.cedd:Cedd",
-    "fcth": "duoscope.features.fcth:Fcth",
-    "concept": "duoscope.features.concept:Concepts",
-    "text": "duoscope.features.text:Keywords",
-    "timm/": "duoscope.features.encoder:Encoder",
-    "sentence/": "duoscope.features.sentence:Sentences",
-    JOINT: "duoscope.features.joint:JointEncoder",
-    "network/": "duoscope.features.network:NetworkFeature",
-}
+FEATURES = Registry(
+    "feature",
+    "duoscope.features",
+    {
+        "cld": "duoscope.features.cld:ColorLayout",
+        "ehd": "duoscope.features.ehd:EdgeHistogram",
+        "cedd": "duoscope.features.cedd:Cedd",
+        "fcth": "duoscope.features.fcth:Fcth",
+        "concept": "duoscope.features.concept:Concepts",
+        "text": "duoscope.features.text:Keywords",
+        "timm/": "duoscope.features.encoder:Encoder",
+        "sentence/": "duoscope.features.sentence:Sentences",
+        JOINT: "duoscope.features.joint:JointEncoder",
+        "network/": "duoscope.features.network:NetworkFeature",
+    },
+)
+
+
+def _family(name: str) -> str:
+    return "".join(name.partition("/")[:2])
 
 
 def feature_class(name: str) -> type[Feature]:
-    family = "".join(name.partition("/")[:2])
-    if family not in FEATURES:
-        from importlib.metadata import entry_points
-
-        for plugin in entry_points(group="duoscope.features", name=family):
-            return plugin.load()
+    if _family(name) not in FEATURES:
         raise DuoscopeError(
-            f"There is no feature '{name}'. {suggest(name, [*FEATURE_SETS, *FEATURES])} "
+            f"{FEATURES.unknown(name, FEATURE_SETS)} "
             "Name a timm encoder as timm/resnet18.a1_in1k, and a trained network as network/NAME."
         )
-    return resolve_name(FEATURES[family])
+    return FEATURES.load(_family(name), Feature)
 
 
 def save_feature(feature: Feature, writer: ModelWriter, place: str) -> None:
@@ -45,7 +47,7 @@ def save_feature(feature: Feature, writer: ModelWriter, place: str) -> None:
 
 def load_feature(reader: ModelReader, place: str) -> Feature:
     stored = reader.json(place)
-    kind = feature_class(stored["name"])
+    kind = FEATURES.load(_family(stored["name"]), Feature)
     if stored["version"] != kind.version:
         raise DuoscopeError(
             f"{reader.folder} uses version {stored['version']} of the feature '{stored['name']}', "

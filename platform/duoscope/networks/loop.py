@@ -15,7 +15,7 @@ from duoscope.errors import DeadEnd
 from duoscope.networks.batches import Feed, seed_of
 from duoscope.networks.checkpoint import Checkpoint, Epoch, Position, Tensors, optimiser_tensors, restore_optimiser
 from duoscope.networks.hardware import Team
-from duoscope.networks.losses import Batch, SingleStream
+from duoscope.networks.losses import Batch
 from duoscope.networks.plan import Plan, Stage
 
 #: Between these steps the workers do not wait for one another's losses, nor the CPU for the GPU.
@@ -118,7 +118,7 @@ class Trainer:
         (terms["loss"].sum() * self.team.size / stage.batch).backward()
         self.optimiser.step()
         sums = {name: values.detach().sum() for name, values in terms.items()}
-        if isinstance(stage.objective, SingleStream):
+        if stage.to_latents:
             latents = _with_ones(outputs.detach())
             classes = functional.one_hot(batch.targets, self.plan.architecture.classes)
             sums["moments"] = latents.T @ torch.cat([latents, classes], dim=1)

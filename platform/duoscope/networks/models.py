@@ -1,11 +1,18 @@
-"""The OCT paper's five networks, and its fine-tuned one with any timm encoder."""
+"""What every network is made of, and the interface that each kind of network implements."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from duoscope.data.attributes import Attributes
+from duoscope.networks.losses import Classification
+from duoscope.schema.networks import NETWORKS
+from duoscope.schema.stored import Arrays
+from duoscope.schema.train import LossSettings
 
 #: With a timm encoder, the decoder rebuilds the scan at this size: a pooled embedding holds no more than that.
 _COARSE = 32
@@ -38,7 +45,44 @@ class Architecture:
 
     @property
     def has_autoencoder(self) -> bool:
-        return self.model.endswith("-stream")
+        return network_kind(self.model).has_autoencoder
+
+
+class NetworkKind(ABC):
+    """One value of `--model`: how its modules are built, and the loss that trains them. It holds no state."""
+
+    #: The timm network to use where the job names none.
+    default_encoder: ClassVar[str | None] = None
+    #: False refuses a job that names one.
+    takes_encoder: ClassVar[bool] = True
+    uses_attributes: ClassVar[bool] = False
+    #: Whether `objective` trains just the encoder, of `latent` outputs, with a `decoder` among the aids that puts
+    #: out `rebuilt_target`. The head then has a stage of its own.
+    has_autoencoder: ClassVar[bool] = False
+    #: The linear layers among the aids that have one output a class. Fine-tuning moves these to the new classes.
+    class_layers: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def build(self, a: Architecture) -> tuple[nn.Sequential, nn.Sequential]:
+        """The encoder, from standardised scans (n, c, h, w) to embeddings (n, d), and the head, on to logits.
+
+        With `a.encoder`, the encoder begins with its `Backbone`, which gets the pretrained weights. The head's
+        first linear layer reads the embedding, and its last gives the logits.
+        """
+
+    def aids(self, a: Architecture) -> dict[str, nn.Module]:
+        """Modules that serve training only."""
+        return {}
+
+    def objective(
+        self, network: "ScanNetwork", loss: LossSettings, weights: Tensor, attributes: Attributes | None
+    ) -> nn.Module:
+        """The first stage's loss, with the methods of `Classification`. `weights` (classes,) are those of Eq. 6."""
+        return Classification(nn.Sequential(network.encoder, network.head), weights)
+
+
+def network_kind(name: str) -> NetworkKind:
+    return NETWORKS.load(name, NetworkKind)()
 
 
 class Backbone(nn.Module):
@@ -57,41 +101,13 @@ class Backbone(nn.Module):
 
 
 class ScanNetwork(nn.Module):
-    """`encoder` takes standardised scans (n, c, h, w) to embeddings, and `head` those to logits.
-
-    They are all that a prediction runs. The modules in `aids` serve training only: `decoder`,
-    `attribute_encoder` and `attribute_decoder` for the autoencoders, and `guide` for Eq. 8.
-    """
+    """A kind's modules. `encoder` and `head` are all that a prediction runs."""
 
     def __init__(self, architecture: Architecture, *, with_aids: bool = True) -> None:
         super().__init__()
-        self.architecture = a = architecture
-        pixels = a.shape[0] * a.height * a.width
-        backbone = Backbone(a.encoder) if a.encoder else None
-        if a.has_autoencoder:
-            first = (
-                [backbone, nn.Linear(backbone.outputs, a.latent)]
-                if backbone
-                else [nn.Flatten(), *_two_layers(pixels, a.hidden, a.latent)]
-            )
-            self.encoder = nn.Sequential(*first)
-            self.head = nn.Sequential(*_hidden_layer(a.latent, a), nn.Linear(a.hidden, a.classes))
-        elif backbone:
-            self.encoder = nn.Sequential(backbone)
-            self.head = nn.Sequential(nn.Dropout(a.dropout), last := nn.Linear(backbone.outputs, a.classes))
-            nn.init.zeros_(last.weight)  # a random head's first gradients would undo the pretraining
-        else:
-            self.encoder = nn.Sequential(nn.Flatten(), *_hidden_layer(pixels, a))
-            self.head = nn.Sequential(nn.Linear(a.hidden, a.classes))
-
-        self.aids = nn.ModuleDict()
-        if with_aids and a.has_autoencoder:
-            self.aids["decoder"] = _two_layers(a.latent, a.hidden, torch.Size(a.rebuilt_shape).numel())
-        if with_aids and a.model == "dual-stream":
-            self.aids["attribute_encoder"] = _two_layers(a.attributes, a.hidden, a.latent)
-            self.aids["attribute_decoder"] = _two_layers(a.latent, a.hidden, a.attributes)
-        if with_aids and a.model == "inception-attributes":
-            self.aids["guide"] = _two_layers(a.attributes, a.hidden, a.classes)
+        self.architecture, kind = architecture, network_kind(architecture.model)
+        self.encoder, self.head = kind.build(architecture)
+        self.aids = nn.ModuleDict(kind.aids(architecture) if with_aids else {})
 
     @property
     def backbone(self) -> Backbone | None:
@@ -107,10 +123,16 @@ def rebuilt_target(scans: Tensor, architecture: Architecture) -> Tensor:
     return (functional.adaptive_avg_pool2d(scans, _COARSE) if architecture.encoder else scans).flatten(1)
 
 
-def _two_layers(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+def head_layers(weights: Arrays) -> list[str]:
+    """The names of the head's linear layers, first to last."""
+    names = (key.rpartition(".")[0] for key, value in weights.items() if key.startswith("head.") and value.ndim == 2)
+    return sorted(names, key=lambda name: [part.zfill(4) for part in name.split(".")])  # head.2 is before head.10
+
+
+def two_layers(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
 
-def _hidden_layer(inputs: int, a: Architecture) -> list[nn.Module]:
+def hidden_layer(inputs: int, a: Architecture) -> list[nn.Module]:
     norm = nn.BatchNorm1d(a.hidden) if a.batch_norm else nn.Identity()
     return [nn.Linear(inputs, a.hidden), nn.ReLU(), norm, nn.Dropout(a.dropout)]

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from duoscope.data.attributes import Attributes
 from duoscope.data.storage import Folder
 from duoscope.networks import losses
-from duoscope.networks.models import Architecture, ScanNetwork
+from duoscope.networks.models import Architecture, ScanNetwork, network_kind
 from duoscope.schema.stored import Arrays, fingerprint
 from duoscope.schema.train import LoopSettings, LossSettings
 
@@ -38,6 +37,8 @@ class Stage:
     learning_rate: float
     #: Whether it reads the frozen encoder's latents instead of scans.
     on_latents: bool = False
+    #: Whether its objective puts out latents instead of logits.
+    to_latents: bool = False
 
 
 @dataclass
@@ -70,28 +71,18 @@ class Plan:
         return network
 
     def stages(self, network: ScanNetwork) -> list[Stage]:
-        loop, model = self.loop, self.architecture.model
+        loop, kind = self.loop, network_kind(self.architecture.model)
         assert loop.epochs and loop.classifier_epochs and loop.batch and loop.learning_rate
         counts = torch.tensor(np.bincount(self.train.targets), dtype=torch.float32)
         weights = losses.class_weights(counts) if self.loss.class_weights else torch.ones_like(counts)
-        objective: nn.Module
-        if model == "dual-stream":
-            assert self.attributes and self.loss.latent is not None
-            by_class = torch.tensor(self.attributes.by_class)
-            objective = losses.DualStream(network, by_class, self.loss.cross, self.loss.latent)
-        elif model == "single-stream":
-            objective = losses.SingleStream(network)
-        elif model == "inception-attributes":
-            objective = losses.PositiveCongruence(network, weights, self.loss.congruence)
-        else:
-            objective = losses.Classification(nn.Sequential(network.encoder, network.head), weights)
-        if not self.architecture.has_autoencoder:
+        objective = kind.objective(network, self.loss, weights, self.attributes)
+        if not kind.has_autoencoder:
             return [Stage("classifier", objective, loop.epochs, loop.batch, loop.learning_rate)]
         # A small set gets small batches, or an epoch would be a single step.
         fewest = max(min(loop.batch, 16), 2 * (loop.workers or 1))
         batch = min(max(loop.batch, _HEAD_BATCH), max(len(self.train) // 8, fewest))
         head = losses.Classification(network.head, weights)
         return [
-            Stage("autoencoder", objective, loop.epochs, loop.batch, loop.learning_rate),
+            Stage("autoencoder", objective, loop.epochs, loop.batch, loop.learning_rate, to_latents=True),
             Stage("classifier", head, loop.classifier_epochs, batch, _HEAD_RATE, on_latents=True),
         ]

@@ -3,19 +3,12 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt
 
 from duoscope.schema.job import Job
 from duoscope.schema.locations import Location
+from duoscope.schema.networks import NetworkName
 from duoscope.schema.settings import Listed, Settings, UserPath, assign
-
-ModelKind = Literal["finetuned", "pixel", "single-stream", "dual-stream", "inception", "inception-attributes"]
-DEFAULT_ENCODER = "mobilenetv3_large_100.ra_in1k"
-_ENCODERS = {
-    "finetuned": DEFAULT_ENCODER,
-    "inception": "inception_v3.tv_in1k",
-    "inception-attributes": "inception_v3.tv_in1k",
-}
 
 
 class NetworkSettings(Settings):
@@ -68,7 +61,7 @@ class LoopSettings(Settings):
 
 
 class TrainSettings(Settings):
-    model: ModelKind = "finetuned"
+    model: NetworkName = "finetuned"
     network: NetworkSettings = NetworkSettings()
     loss: LossSettings = LossSettings()
     train: LoopSettings = LoopSettings()
@@ -79,27 +72,12 @@ class TrainSettings(Settings):
     #: A trained network to fine-tune. Its `model` and `network` settings are kept.
     start_from: str | None = None
 
-    @model_validator(mode="after")
-    def _flat_models_have_no_encoder(self) -> Self:
-        if self.network.encoder and self.model == "pixel":
-            raise ValueError("the pixel model has no encoder; use --model finetuned")
-        return self
-
-    @property
-    def uses_attributes(self) -> bool:
-        return self.model in ("dual-stream", "inception-attributes")
-
-    @property
-    def encoder(self) -> str | None:
-        name = self.network.encoder or _ENCODERS.get(self.model)
-        return name and name.removeprefix("timm/")
-
-    def completed(self, rows: int, colour: bool, dark: bool, side: int | None) -> Self:
-        """With every empty setting chosen, for `rows` training images and an encoder made for `side` pixels."""
+    def completed(self, rows: int, colour: bool, dark: bool, encoder: str | None, side: int | None) -> Self:
+        """With every empty setting chosen, for `rows` training images and an `encoder` made for `side` pixels."""
         colour = colour if self.network.colour is None else self.network.colour
-        if self.encoder:
-            batch, seen = (16 if rows < 10_000 else 64), 2000 if self.encoder.startswith("inception") else 5000
-            rate = 1e-3 if self.encoder.startswith(("mobilenet", "efficientnet", "resnet")) else 3e-4
+        if encoder:
+            batch, seen = (16 if rows < 10_000 else 64), 2000 if encoder.startswith("inception") else 5000
+            rate = 1e-3 if encoder.startswith(("mobilenet", "efficientnet", "resnet")) else 3e-4
         else:
             batch, seen, rate = (64 if rows < 10_000 else 256), 5000, 1e-4
         defaults = {
@@ -108,17 +86,17 @@ class TrainSettings(Settings):
             "network.colour": colour,
             "network.clear_borders": dark and not colour,
             # The paper's weight is far too small to steer a pretrained encoder.
-            "loss.latent": 30 if self.encoder else 0.005,
+            "loss.latent": 30 if encoder else 0.005,
             # A small set is gone through often enough to be learned; a large one, a few times.
             "train.epochs": min(max(math.ceil(seen / rows), 5), 40),
             "train.classifier_epochs": min(max(math.ceil(20_000 / rows), 10), 40),
             "train.batch": batch,
             "train.learning_rate": rate / 4 if self.start_from else rate,
-            "train.augment": bool(self.encoder),
+            "train.augment": bool(encoder),
         }
         values = self.model_dump()
         empty = {key: value for key, value in defaults.items() if values[key.split(".")[0]][key.split(".")[1]] is None}
-        values = assign(values, empty | {"network.encoder": self.encoder})
+        values = assign(values, empty | {"network.encoder": encoder})
         return self.parse(assign(values, {"train.batch": min(values["train"]["batch"], rows)}))
 
 

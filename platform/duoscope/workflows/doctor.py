@@ -92,7 +92,7 @@ def _train() -> str:
     loop = {"workers": workers, "min_workers": workers, "epochs": 4, "batch": 16, "learning_rate": 3e-3, "restarts": 0}
     network = {"height": 16, "width": 16, "hidden": 16}
     job = TrainJob.parse({"name": "doctor", "data": {"path": "."}, "model": "pixel", "network": network, "train": loop})
-    job = job.completed(96, False, False, None)
+    job = job.completed(96, False, False, None, None)
     architecture, targets = Architecture(job.model, 2, 0, **job.network.model_dump()), np.arange(128) % 2
     scans = np.random.default_rng(0).integers(100, size=(128, *architecture.shape), dtype=np.uint8)
     scans[targets == 0, :, :8] += 150

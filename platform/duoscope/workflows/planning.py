@@ -15,7 +15,7 @@ from duoscope.errors import DuoscopeError
 from duoscope.features.extraction import Extraction
 from duoscope.features.network import Scans
 from duoscope.models.network import Network
-from duoscope.networks.models import Architecture
+from duoscope.networks.models import Architecture, head_layers, network_kind
 from duoscope.networks.plan import Plan, Rows
 from duoscope.networks.scans import is_coloured, is_dark
 from duoscope.progress import notice
@@ -42,6 +42,7 @@ class Study:
     """A job's data, split once, for as many trainings as are run on it."""
 
     def __init__(self, job: TrainJob) -> None:
+        _encoder(job)  # refused before the data is read
         self.parent = load_network(job.start_from) if job.start_from else None
         self.preprocessing = self.parent.preprocessing if self.parent else Preprocessing()
         collection, self.notes = settle_leaks(load_collection(job.data), job.data)
@@ -89,9 +90,10 @@ class Study:
         train, val = train or self.train, val or self.val
         if self.parent:
             job = _inherit(job, self.parent)
-        attributes = read_attributes(job.attributes, train, self.classes) if job.uses_attributes else None
-        initial, side = self._initial_weights(job)
-        job = job.completed(len(train), *self.looks, side)
+        kind, encoder = network_kind(job.model), _encoder(job)
+        attributes = read_attributes(job.attributes, train, self.classes) if kind.uses_attributes else None
+        initial, side = self._initial_weights(job, encoder)
+        job = job.completed(len(train), *self.looks, encoder, side)
         count = len(attributes.names) if attributes else 0
         architecture = Architecture(job.model, len(self.classes), count, **job.network.model_dump())
         held_out = self.collection.in_split("test")
@@ -110,22 +112,33 @@ class Study:
         )
         return Prepared(job, plan, scans)
 
-    def _initial_weights(self, job: TrainJob) -> tuple[Arrays, int | None]:
+    def _initial_weights(self, job: TrainJob, encoder: str | None) -> tuple[Arrays, int | None]:
         """The weights to start from, and the input size that a timm encoder was made for."""
         if self.parent:
             return _carried_over(self.parent, self.classes), None
-        if not job.encoder:
+        if not encoder:
             return {}, None
         from duoscope.networks.pretrained import input_side, load_pretrained
 
-        key = (job.encoder, job.weights, job.network.height, job.network.width)
+        key = (encoder, job.weights, job.network.height, job.network.width)
         if key not in self._pretrained:
-            encoder = load_pretrained(job.encoder, job.weights, num_classes=0)
+            network = load_pretrained(encoder, job.weights, num_classes=0)
             for side in (job.network.height, job.network.width):
-                input_side(encoder, side)
-            weights = {f"encoder.0.timm.{name}": value.numpy() for name, value in encoder.state_dict().items()}
-            self._pretrained[key] = weights, job.network.height or job.network.width or input_side(encoder, None)
+                input_side(network, side)
+            weights = {f"encoder.0.timm.{name}": value.numpy() for name, value in network.state_dict().items()}
+            self._pretrained[key] = weights, job.network.height or job.network.width or input_side(network, None)
         return self._pretrained[key]
+
+
+def _encoder(job: TrainJob) -> str | None:
+    """The timm network that the job names, or else its kind's own."""
+    kind = network_kind(job.model)
+    if job.network.encoder and not kind.takes_encoder:
+        raise DuoscopeError(
+            f"The {job.model} model has no encoder. Leave out network.encoder, or use --model finetuned."
+        )
+    name = job.network.encoder or kind.default_encoder
+    return name and name.removeprefix("timm/")
 
 
 def _inherit(job: TrainJob, parent: Network) -> TrainJob:
@@ -147,7 +160,8 @@ def _carried_over(parent: Network, classes: list[str]) -> Arrays:
     weights = parent.feature.state | parent.aids()
     known = {name.casefold(): position for position, name in enumerate(parent.classes)}
     rows = [known.get(name.casefold(), -1) for name in classes]
-    last = max(key for key in weights if key.startswith("head.")).rpartition(".")[0]
-    for key in {f"{layer}.{part}" for layer in (last, "aids.guide.2") for part in ("weight", "bias")} & weights.keys():
+    aids = (f"aids.{layer}" for layer in network_kind(parent.job["model"]).class_layers)
+    layers = head_layers(weights)[-1], *aids
+    for key in {f"{layer}.{part}" for layer in layers for part in ("weight", "bias")} & weights.keys():
         weights[key] = np.concatenate([weights[key], np.zeros_like(weights[key][:1])])[rows]
     return weights

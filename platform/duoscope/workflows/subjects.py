@@ -37,7 +37,7 @@ class Networks:
 
     def place(self, trials: int) -> Placement:
         self._baseline.fill_cache()  # on Ray, while the trials do not hold it yet
-        gpus = self.job.gpus or (1 if self.resolved.encoder else 0.25)
+        gpus = self.job.gpus or (1 if self.resolved.network.encoder else 0.25)
         return place_trials(possible_nodes(), trials, self.resolved.train.workers or 1, gpus, 3 * 2**30)
 
     def work(self, job: Any, placement: Placement, keep: Folder | None, scratch: Folder) -> Work:

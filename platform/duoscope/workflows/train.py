@@ -117,7 +117,7 @@ def measure(study: Study, prepared: Prepared, trained: Checkpoint, run: Run) -> 
     """The finished model, and its metrics and report on the test rows, which nothing has read until now."""
     model, job = calibrate(study, prepared, trained), prepared.job
     with step("Evaluating", quiet=True):
-        encoder = f" with {job.encoder}" if job.encoder else ""
+        encoder = f" with {job.network.encoder}" if job.network.encoder else ""
         report = Report(job.name, f"The {job.model} model{encoder}, trained on {job.data.path.name}. Run {run.id}.")
         report.notes += study.notes
         unseen, described, left_out = unseen_rows(model, study.collection, kept=job.data.leaks == "keep")
@@ -131,7 +131,7 @@ def measure(study: Study, prepared: Prepared, trained: Checkpoint, run: Run) -> 
         report.sections.append(curves_section(trained.position.history))
         if prepared.plan.architecture.has_autoencoder:
             report.sections.append(reconstruction_section(model, rows, prepared.plan.attributes))
-        if job.uses_attributes and not job.attributes:
+        if prepared.plan.attributes and not job.attributes:
             report.notes.append(
                 "Of the shipped attributes, six and `healthy` are the paper's. The other twenty were written by a "
                 "language model, and no clinician has reviewed them."

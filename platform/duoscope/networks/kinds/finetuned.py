@@ -1,0 +1,16 @@
+"""A pretrained timm network with a new last layer."""
+
+from torch import nn
+
+from duoscope.networks.models import Architecture, Backbone, NetworkKind
+
+
+class Finetuned(NetworkKind):
+    default_encoder = "mobilenetv3_large_100.ra_in1k"
+
+    def build(self, a: Architecture) -> tuple[nn.Sequential, nn.Sequential]:
+        assert a.encoder
+        backbone = Backbone(a.encoder)
+        last = nn.Linear(backbone.outputs, a.classes)
+        nn.init.zeros_(last.weight)  # a random head's first gradients would undo the pretraining
+        return nn.Sequential(backbone), nn.Sequential(nn.Dropout(a.dropout), last)

@@ -1,0 +1,15 @@
+"""The OCT paper's baseline: two linear layers on the flattened scan."""
+
+import math
+
+from torch import nn
+
+from duoscope.networks.models import Architecture, NetworkKind, hidden_layer
+
+
+class Pixel(NetworkKind):
+    takes_encoder = False
+
+    def build(self, a: Architecture) -> tuple[nn.Sequential, nn.Sequential]:
+        encoder = nn.Sequential(nn.Flatten(), *hidden_layer(math.prod(a.shape), a))
+        return encoder, nn.Sequential(nn.Linear(a.hidden, a.classes))
