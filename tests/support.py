@@ -12,6 +12,8 @@ from contextlib import contextmanager
 import httpx
 import psutil
 
+from duoscope.data.images import check_frame, open_frame
+
 QUICK = {"svm": {"C": [1, 10], "gamma": [0.5], "folds": 3}, "concept": {"words": 32}}
 DUOSCOPE = [sys.executable, "-m", "duoscope"]
 
@@ -31,6 +33,12 @@ def command_json(*arguments, **options):
     done = command(*arguments, "--json", **options)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+def check_image(source):
+    """The digest of an image that is whole."""
+    check_frame(frame := open_frame(source))
+    return frame.digest
 
 
 def read_rows(manifest):

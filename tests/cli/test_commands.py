@@ -19,10 +19,11 @@ def test_help_and_usage_errors_import_nothing_heavy(monkeypatch):
         assert imported_by(*arguments, monkeypatch=monkeypatch).isdisjoint({"torch", "ray", "mlflow", "numpy"})
 
 
-def test_asking_starts_no_ray_and_text_needs_no_torch(built, phantoms, monkeypatch):
+def test_asking_imports_neither_ray_nor_torch(built, phantoms, monkeypatch):
     assert imported_by("search", "phantoms:1", "--text", "cyst", monkeypatch=monkeypatch).isdisjoint({"ray", "torch"})
     assert imported_by("inspect", phantoms, monkeypatch=monkeypatch).isdisjoint({"ray", "torch", "mlflow"})
-    assert "ray" not in imported_by("classify", "phantoms:1", read_rows(phantoms)[0]["image"], monkeypatch=monkeypatch)
+    image = read_rows(phantoms)[0]["image"]
+    assert imported_by("classify", "phantoms:1", image, monkeypatch=monkeypatch).isdisjoint({"ray", "torch"})
 
 
 @pytest.mark.parametrize(

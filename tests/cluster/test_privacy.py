@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import QUICK_FLAGS, chromium, flags, read_rows
+from tests.support import QUICK_FLAGS, chromium, flags, read_rows, write_rows
 
 SMALL = {
     "model": "pixel",
@@ -45,14 +45,20 @@ def session(tmp_path_factory, phantoms, weights):
     (folder / "home/.ray").mkdir(parents=True)
     (folder / "home/.ray/auth_token").write_text("the user's own")
     duoscope = ["-m", "duoscope"]
+    # Enough rows for C and gamma to be searched on Ray Tune.
+    rows = read_rows(phantoms)
+    more = [
+        {"id": n, "caption": rows[n % 96]["caption"] + f" {n}", "label": rows[n % 96]["label"]} for n in range(1500)
+    ]
+    many = str(write_rows(folder / "many.csv", rows + more))
     commands = [
         ([*duoscope, "demo"], None),
         (
-            [*duoscope, "build", str(phantoms), "--name", "stopped", "--features", "paper", *QUICK_FLAGS],
+            [*duoscope, "build", many, "--name", "stopped", "--features", "cld,text", *QUICK_FLAGS],
             "Encoding",
         ),
         ([*duoscope, "train", str(phantoms), "--name", "two", "--workers", "2", *flags(SMALL)], "epoch 9/"),
-        (["-c", PROGRAM, str(phantoms), str(weights)], None),
+        (["-c", PROGRAM, many, str(weights)], None),
         ([*duoscope, "serve", "imported"], "Serving"),
     ]
     # None of the variables of CI or pytest, which switch MLflow's telemetry off by themselves.

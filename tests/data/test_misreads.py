@@ -48,6 +48,12 @@ def test_a_short_row_is_refused(tmp_path, rows):
         read_collection(DataSettings(path=path))
 
 
+def test_a_row_may_leave_out_its_last_empty_cells(tmp_path):
+    (path := tmp_path / "items.csv").write_text("id,caption,label,group\n1,a,CT,p1\n2,b,CT\n3,A liver cyst\n")
+    found = read_collection(DataSettings(path=path))
+    assert (found["label"], found["group"]) == (["CT", "CT", None], ["p1", None, None])
+
+
 def test_blank_lines_and_a_code_fence_are_not_short_rows(tmp_path):
     (path := tmp_path / "items.csv").write_text("```\nid,caption,label,,\n1,a,CT\n\n,\n```\n")
     assert read_collection(DataSettings(path=path))["id"] == ["1"]

@@ -5,9 +5,10 @@ from PIL import Image
 from duoscope import DuoscopeError
 from duoscope.data import files
 from duoscope.data.collection import DIGEST
-from duoscope.data.images import BadImage, Limits, Preprocessing, check_image
+from duoscope.data.images import BadImage, Limits, Preprocessing
 from duoscope.data.inputs import frames_of, gather_items, volumes
 from tests.data.samples import dicom, grey, load, pixels, saved, stack, write
+from tests.support import check_image
 
 FRAMES = [grey(seed) for seed in range(3)]
 VOLUMES = {

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import timm
@@ -6,10 +8,10 @@ from PIL import Image
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-import duoscope
 from duoscope import DuoscopeError
 from duoscope.data.images import Preprocessing
 from duoscope.features.base import Picture
+from duoscope.features.extraction import Chunk
 from duoscope.features.registry import FEATURES, feature_class, load_feature, save_feature
 from duoscope.networks.compiled import graphs_folder
 from duoscope.networks.stages import fold_batch_norms
@@ -74,19 +76,13 @@ def test_text_is_scikit_learns_tf_idf_of_the_stems():
     np.testing.assert_allclose(feature.fit(counts).encode(counts).toarray()[:, :-1], expected.toarray(), atol=1e-6)
 
 
-def test_another_package_adds_a_feature_by_an_entry_point(tmp_path, monkeypatch, phantoms):
-    (info := tmp_path / "colours-1.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: colours\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[duoscope.features]\ncolour = colours:Colour\n")
-    (tmp_path / "colours.py").write_text(
-        "import numpy as np\nfrom duoscope.features.base import Feature, unit_rows\n"
-        "class Colour(Feature):\n    def extract(self, inputs):\n"
-        "        return unit_rows(np.array([np.mean(one.image, axis=(0, 1)) for one in inputs]))\n"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
-    duoscope.build(phantoms.parent / "images", "plugged", features="colour")
-    hits = duoscope.load("plugged").search(image=phantoms.parent / "images/phantom-0006.png", k=8)["hits"]
-    assert {int(hit["id"][8:12]) // 2 % 4 for hit in hits} == {3}, "only the micrographs are pink"
+@pytest.mark.parametrize(
+    ("rows", "message"), [(np.full((1, 3), np.nan), "finite"), (np.ones(1), "row"), ([[1]], "NumPy")]
+)
+def test_a_feature_that_gives_unusable_rows_is_named(rows, message):
+    feature = SimpleNamespace(name="odd", part="text", extract=lambda inputs: rows)
+    with pytest.raises(DuoscopeError, match=f"'odd'.*{message}"):
+        Chunk(("odd",), ["a caption"], ["digest"]).extract({"odd": feature}, Preprocessing())
 
 
 def test_labelled_patches_become_the_concepts(tmp_path):

@@ -5,9 +5,9 @@ import numpy as np
 from duoscope.data.attributes import Attributes
 from duoscope.data.cache import VectorCache
 from duoscope.data.storage import Folder
+from duoscope.networks.architecture import Architecture
 from duoscope.networks.checkpoint import Checkpoint
 from duoscope.networks.loop import Trainer
-from duoscope.networks.models import Architecture
 from duoscope.networks.plan import Plan, Rows
 from duoscope.schema.train import LoopSettings, LossSettings
 

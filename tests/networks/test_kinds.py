@@ -8,7 +8,8 @@ from PIL import Image
 from duoscope import DuoscopeError
 from duoscope.features.base import Picture, unit_rows
 from duoscope.features.network import NetworkFeature
-from duoscope.networks.models import head_layers, network_kind, rebuilt_target
+from duoscope.networks.architecture import head_layers
+from duoscope.networks.models import network_kind, rebuilt_target, standardise
 from duoscope.schema.networks import NETWORKS
 from duoscope.workflows.jobs import make_job
 from duoscope.workflows.planning import Study
@@ -45,7 +46,7 @@ def test_every_kind_keeps_the_contract(tmp_path, name, encoder):
         Picture(Image.fromarray(one))
         for one in np.random.default_rng(0).integers(256, size=(2, 36, 32, 3), dtype=np.uint8)
     ]
-    extracted, scans = feature.extract(pictures), feature.inputs(pictures).cpu()
+    extracted, scans = feature.extract(pictures), standardise(torch.from_numpy(feature.scans(pictures)))
     embeddings = network.requires_grad_(False).encoder(scans)
     np.testing.assert_allclose(feature.logits(extracted), network(scans), atol=1e-3)
     np.testing.assert_allclose(feature.encode(extracted), unit_rows(embeddings.numpy()), atol=1e-3)

@@ -11,6 +11,7 @@ from duoscope import DuoscopeError
 from duoscope.data.phantoms import write_phantoms
 from duoscope.schema.stored import MANIFEST, ModelReader
 from duoscope.tracking.store import client
+from duoscope.workflows import classifier
 from duoscope.workflows.export import export
 from duoscope.workflows.models import list_models, locate
 from duoscope.workflows.promotion import promote
@@ -202,9 +203,10 @@ def test_a_class_that_had_no_captions_is_not_ruled_out_by_one(tmp_path, phantoms
     assert model.classify(rows[6]["image"], text="Synthetic image showing a cyst")[0]["label"] == "MC"
 
 
-def test_a_stopped_build_goes_on_in_its_run_without_repeating_a_trial(tmp_path, phantoms, monkeypatch):
+def test_a_search_on_ray_resumes_without_repeating_a_trial_and_equals_one_in_place(tmp_path, phantoms, monkeypatch):
     from duoscope.cluster import svm_search
 
+    monkeypatch.setattr(classifier, "FEWEST_ROWS_FOR_RAY", 0)
     search, ran = svm_search.search_svms, []
 
     def stopping_once(problems, searches, on_trial):
@@ -223,3 +225,8 @@ def test_a_stopped_build_goes_on_in_its_run_without_repeating_a_trial(tmp_path, 
     runs = client().search_runs([client().get_run(result["run_id"]).info.experiment_id])
     assert len(ran) == len(set(ran)) == result["trials"] == len(runs) - 1
     assert {run.info.status for run in runs} == {"FINISHED"}
+
+    monkeypatch.undo()
+    here = build(tmp_path, read_rows(phantoms), svm={"folds": 4})
+    assert len(ran) == here["trials"], "it ran none on Ray"
+    assert (here["best"], here["cross_validation"]) == (result["best"], result["cross_validation"])

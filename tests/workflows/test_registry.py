@@ -10,7 +10,6 @@ import pytest
 
 import duoscope
 from duoscope import DuoscopeError
-from duoscope.data.images import check_image
 from duoscope.data.phantoms import write_phantoms
 from duoscope.tracking import registry
 from duoscope.workflows.export import export
@@ -18,7 +17,7 @@ from duoscope.workflows.gc import gc
 from duoscope.workflows.promotion import delete, promote, rollback
 from duoscope.workflows.purge import purge
 from duoscope.workspace import in_use
-from tests.support import QUICK, command, command_json, read_rows, write_rows
+from tests.support import QUICK, check_image, command, command_json, read_rows, write_rows
 
 TINY = {"model": "pixel", "network": {"height": 16, "width": 16, "hidden": 16}, "train": {"epochs": 2}}
 

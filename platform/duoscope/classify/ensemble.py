@@ -118,7 +118,7 @@ class Ensemble:
         return ["mlr", "product", "blocks"] if {VISUAL, EVERYTHING} <= self.machines.keys() else ["mlr", "product"]
 
     def members(self, system: System, case: Case) -> list[str]:
-        """The SVMs that a combiner weighs, in the order of its weights. None, if the case cannot arise."""
+        """The SVMs that a combiner weighs, in the order of its weights. Empty if the case cannot arise."""
         if not CASES[case] <= set(self.parts.values()):
             return []
         names = [name for name, part in self.parts.items() if part in CASES[case]]

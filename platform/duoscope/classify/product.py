@@ -24,27 +24,32 @@ class Product:
     @classmethod
     def fit(cls, votes: np.ndarray, targets: np.ndarray, folds: np.ndarray) -> tuple[Self, np.ndarray]:
         """Fit on out-of-fold `votes` (n, m, K). Also returns (n, m) from fits without each row's fold."""
+        from threadpoolctl import threadpool_limits
+
         probabilities = np.empty(votes.shape[:2])
-        for fold in np.unique(folds):
-            rows = folds == fold
-            probabilities[rows] = cls._fit(votes[~rows], targets[~rows]).probabilities(votes[rows])
-        return cls._fit(votes, targets), probabilities
+        with threadpool_limits(1):  # each step is so small that waking threads takes longer than it does
+            for fold in np.unique(folds):
+                rows = folds == fold
+                probabilities[rows] = cls._fit(votes[~rows], targets[~rows]).probabilities(votes[rows])
+            return cls._fit(votes, targets), probabilities
 
     @classmethod
     def _fit(cls, votes: np.ndarray, targets: np.ndarray) -> Self:
         from scipy.optimize import minimize
 
         _, classes, classifiers = votes.shape
-        logs, wanted = np.log(votes + _FLOOR), np.eye(classes)[targets]
+        # Rows last, so that every sum runs over long stretches of memory.
+        logs, wanted = np.log(votes + _FLOOR).T.copy(), np.eye(classes)[:, targets]
         # A class with no rows here, such as one without captions, is left out, or it would be learned as impossible.
-        absent = np.where(wanted.any(axis=0), 0, -1e3)
+        absent = np.where(wanted.any(axis=1), 0, -1e3)
         # A weak pull towards the geometric mean keeps the fit finite where the rows are few or separable.
         prior = np.concatenate([np.full(classifiers, 1 / classifiers), np.zeros(classes)])
 
         def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-            fitted = log_softmax(logs @ parameters[:classifiers] + parameters[classifiers:] + absent, axis=1)
+            weights, biases = parameters[:classifiers], parameters[classifiers:] + absent
+            fitted = log_softmax(np.tensordot(weights, logs, 1) + biases[:, None], axis=0)
             error, pull = np.exp(fitted) - wanted, parameters - prior
-            gradient = np.concatenate([np.tensordot(error, logs), error.sum(axis=0)])
+            gradient = np.concatenate([np.tensordot(logs, error), error.sum(axis=1)])
             return pull @ pull / 2 - (wanted * fitted).sum(), gradient + pull
 
         bounds = [(0, None)] * classifiers + [(None, None)] * classes

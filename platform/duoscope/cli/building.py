@@ -61,7 +61,10 @@ def train(
     name: Name,
     model: Annotated[
         str | None,
-        Option(help="finetuned (the default), pixel, single-stream, dual-stream, inception or inception-attributes."),
+        Option(
+            help="finetuned (the default), pixel, single-stream, dual-stream, inception, inception-attributes "
+            "or a plug-in's."
+        ),
     ] = None,
     encoder: Annotated[str | None, Option(help="Any timm network, as the image encoder.")] = None,
     workers: Annotated[int | None, Option(help="Data-parallel workers; by default one for each GPU.")] = None,

@@ -15,7 +15,7 @@ from duoscope.data.imagefile import Frame, ImageFile, content_digest, decoding
 from duoscope.data.pixels import LIMITS, BadImage, Limits, to_rgb
 from duoscope.data.recent import Recent
 
-__all__ = ["BadImage", "ImageSource", "Limits", "Preprocessing", "check_image", "content_digest"]
+__all__ = ["BadImage", "ImageSource", "Limits", "Preprocessing", "content_digest"]
 
 SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".tif", ".tiff", ".gif", ".bmp", ".webp", ".dcm", ".dicom"})
 
@@ -49,7 +49,7 @@ class Preprocessing:
             return image if size == image.size else image.resize(size, Image.Resampling.BILINEAR)
 
     def decode_checked(self, locator: str, digest: str) -> Image.Image:
-        """Decode a collection's image, which must still be the one that `check_image` saw."""
+        """Decode a collection's image, which must still be the one that `survey` saw."""
         with files.naming(locator):
             if (frame := open_frame(locator)).digest != digest:
                 raise BadImage("it changed while the job was running; run the job again")
@@ -115,9 +115,3 @@ def check_frame(frame: Frame) -> None:
         else:
             image.draft("L", (1, 1))
             image.load()
-
-
-def check_image(source: str | Path) -> str:
-    """The digest of an image that is whole."""
-    check_frame(frame := open_frame(source))
-    return frame.digest

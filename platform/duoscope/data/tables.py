@@ -160,15 +160,29 @@ def _read_delimited(path: str, known: set[str]) -> Grid:
             if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in row):
                 raise csv.Error("a cell that starts with a quote runs on through other rows")
             if is_data(row, header) and row != ["```"]:
-                if len(row) < width:  # nothing says which cell is missing, and those after it would shift
-                    raise DuoscopeError(
-                        f"{path}, row {number} has {len(row)} of the header's {width} cells. Write "
-                        f"{delimiter!r} for each empty cell too, and quote any cell that has a line break."
-                    )
                 rows.append((number, row))
     except csv.Error as error:
         raise DuoscopeError(f"{path}, line {reader.line_num}: {error}. Check the row's quotes.") from None
+    if shifted := _first_shifted(rows, width):
+        raise DuoscopeError(
+            f"{path}, row {shifted[0]} has {len(shifted[1])} of the header's {width} cells. Write "
+            f"{delimiter!r} for each empty cell too, and quote any cell that has a line break."
+        )
     return header, rows
+
+
+def _first_shifted(rows: list[tuple[int, list[str]]], width: int) -> tuple[int, list[str]] | None:
+    """Spreadsheets may leave out a row's last, empty cells. A cell left out earlier would shift those after it, so a
+    short row must end in what belongs there: one of that column's values, or a phrase that no later column has."""
+    if not (short := [(number, row) for number, row in rows if len(row) < width]):
+        return None
+    known = [{row[place] for _, row in rows if len(row) >= width} for place in range(width)]
+
+    def in_place(row: list[str]) -> bool:
+        own, *later = known[len(row) - 1 :]
+        return row[-1] in own or (" " in row[-1].strip() and not any(row[-1] in values for values in later))
+
+    return next((one for one in short if not in_place(one[1])), None)
 
 
 def _read_json(path: str) -> list[tuple[int, Mapping[str, Any]]]:

@@ -1,11 +1,11 @@
-"""Decoding images on all of this process's cores."""
+"""Using all of this process's cores, without Ray."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from duoscope.data.images import ImageSource, split_frame
 
@@ -27,14 +27,18 @@ def threads() -> int:
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """Its threads last, because each keeps its zip or row group open. A forked process needs its own."""
-    return ThreadPoolExecutor(min(threads(), _MOST_AT_ONCE), "decoder")
+    return ThreadPoolExecutor(min(threads(), _MOST_AT_ONCE), "worker")
+
+
+def map_threads(work: Callable[[Any], Result], items: Collection[Any]) -> list[Result]:
+    """For work that releases the interpreter's lock, and does not come back here."""
+    return list((_pool(os.getpid()).map if len(items) > 1 and threads() > 1 else map)(work, items))
 
 
 def map_images(decode: Callable[[int], Result], sources: Sequence[ImageSource | None]) -> list[Result]:
     """`decode` of each place in `sources`. A volume's frames go in turn: some formats can only be read forwards."""
     files = (source is None or isinstance(source, bytes) or _is_whole_file(source) for source in sources)
-    together = len(sources) > 1 and all(files) and threads() > 1
-    return list((_pool(os.getpid()).map if together else map)(decode, range(len(sources))))
+    return map_threads(decode, range(len(sources))) if all(files) else list(map(decode, range(len(sources))))
 
 
 def _is_whole_file(source: ImageSource) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from duoscope.data.collection import Collection
+from duoscope.data.collection import Collection, as_seen
 from duoscope.data.splits import units
 from duoscope.errors import DuoscopeError, suggest
 from duoscope.models.base import Predictions
@@ -22,8 +22,8 @@ def score_predictions(
     A label that the model does not know becomes one more class, which it never gets right. Macro averages are
     over the classes that `rows` has.
     """
-    known = {name.casefold() for name in classes}
-    names = [*classes, *(label for label in rows.label_counts if label.casefold() not in known)]
+    known = set(map(as_seen, classes))
+    names = [*classes, *(label for label in rows.label_counts if as_seen(label) not in known)]
     targets, forced = rows.targets(names), predictions.probabilities.argmax(axis=1)
     answers = np.where(predictions.unfamiliar, len(names), forced)
     probabilities = np.pad(predictions.probabilities, [(0, 0), (0, len(names) - len(classes))])

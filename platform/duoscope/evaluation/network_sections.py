@@ -12,7 +12,7 @@ from duoscope.evaluation.report import Figure, Section
 from duoscope.models.base import Predictions
 from duoscope.models.network import Network
 from duoscope.networks.checkpoint import Epoch
-from duoscope.networks.models import ScanNetwork, rebuilt_target
+from duoscope.networks.models import ScanNetwork, rebuilt_target, standardise
 
 _MOST_PICTURES = 12
 
@@ -100,7 +100,7 @@ def reconstruction_section(model: Network, rows: Collection, attributes: Attribu
     decoder, figures = network.aids["decoder"], []
     attributes = attributes if "attribute_encoder" in network.aids else None
     for row in _examples(model, rows, 1):
-        scan = model.feature.inputs([model.picture(rows["image"][row], "")]).cpu()
+        scan = standardise(torch.from_numpy(model.feature.scans([model.picture(rows["image"][row], "")])))
         target = rebuilt_target(scan, architecture)
         panels, label = [target, decoder(network.encoder(scan))], rows["label"][row]
         if attributes:

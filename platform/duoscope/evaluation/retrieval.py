@@ -17,6 +17,7 @@ from duoscope.evaluation.significance import holm, paired_p
 from duoscope.evaluation.trec import Judge, summarise
 from duoscope.models.pipeline import Pipeline
 from duoscope.models.query import BOTH, Query
+from duoscope.progress import notice
 from duoscope.schema.evaluate import JudgedTopics
 from duoscope.search.evidence import Source
 from duoscope.search.index import Index
@@ -72,9 +73,14 @@ def read_judged_topics(settings: JudgedTopics, items: Collection) -> tuple[list[
     if not ((topics_file := settings.topics) and (qrels := settings.qrels)):
         return None
     judgments = read_judgments(qrels)
-    topics = [topic for topic in read_topics(topics_file, settings.topic_columns) if trec_name(topic.id) in judgments]
+    given = read_topics(topics_file, settings.topic_columns)
+    topics = [topic for topic in given if trec_name(topic.id) in judgments]
     if not topics:
         raise DuoscopeError(f"{qrels} judges none of the topics in {topics_file}. Their ids must match.")
+    if len(topics) < max(len(given), len(judgments)):
+        notice(
+            f"{topics_file} has {len(given)} topics and {qrels} has {len(judgments)}. The {len(topics)} in both count."
+        )
     judgments = {trec_name(topic.id): judgments[trec_name(topic.id)] for topic in topics}
     if set(map(trec_name, items["id"])).isdisjoint(item for grades in judgments.values() for item in grades):
         raise DuoscopeError(f"{qrels} judges no item of {items.source}. Its third column must hold their ids.")

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -36,17 +38,27 @@ class Chunk:
 
     def extract(self, features: dict[str, Feature], preprocessing: Preprocessing) -> dict[str, np.ndarray]:
         if features[self.features[0]].part == "text":
-            return {name: features[name].extract(self.inputs) for name in self.features}
+            return {name: _checked(features[name], self.inputs) for name in self.features}
         batches = defaultdict(list)
         for start in range(0, len(self.inputs), BATCH):
             pictures = self._pictures(slice(start, start + BATCH), preprocessing)
             for name in self.features:
-                batches[name].append(features[name].extract(pictures))
+                batches[name].append(_checked(features[name], pictures))
         return {name: np.concatenate(parts) for name, parts in batches.items()}
 
     def _pictures(self, span: slice, preprocessing: Preprocessing) -> list[Picture]:
         locators, digests = self.inputs[span], self.digests[span]
         return map_images(lambda n: Picture(preprocessing.decode_checked(locators[n], digests[n])), locators)
+
+
+def _checked(feature: Feature, inputs: Sequence[Any]) -> np.ndarray:
+    """A NaN would reach every score, and no search would find anything."""
+    rows = feature.extract(inputs)
+    if not isinstance(rows, np.ndarray) or len(rows) != len(inputs) or (rows.ndim < 2 and rows.dtype != object):
+        raise DuoscopeError(f"The feature '{feature.name}' must extract a NumPy array with a row for each input.")
+    if rows.dtype.kind == "f" and not np.isfinite(rows).all():
+        raise DuoscopeError(f"The feature '{feature.name}' extracted a value that is not a finite number.")
+    return rows
 
 
 def cache_folder(key: str, preprocessing: Preprocessing) -> Folder:
@@ -64,20 +76,18 @@ class Extraction:
         if any(feature.part == "text" for feature in self.features.values()):
             self._digests["text"] = np.array(text_digests(collection), dtype=object)
         self._present = {"image": collection.has(DIGEST), "text": self._texts != ""}
+        self._cache = cache(lambda key: VectorCache(cache_folder(key, preprocessing)))
         self.caches = {name: self._cache(feature.extraction_key()) for name, feature in self.features.items()}
 
-    def _cache(self, key: str) -> VectorCache:
-        return VectorCache(cache_folder(key, self.preprocessing))
-
     def missing(self, workers: int = 1) -> list[Chunk]:
-        for cache in self.caches.values():
-            cache.refresh()
+        for kept in self.caches.values():
+            kept.refresh()
         lacking = defaultdict(list)
         for part, digests in self._digests.items():
-            caches = {name: cache for name, cache in self.caches.items() if self.features[name].part == part}
+            caches = {name: kept for name, kept in self.caches.items() if self.features[name].part == part}
             inputs = self.collection["image"] if part == "image" else self._texts
             for digest, given in dict(zip(digests, inputs, strict=True)).items():
-                if digest and (names := tuple(name for name, cache in caches.items() if digest not in cache)):
+                if digest and (names := tuple(name for name, kept in caches.items() if digest not in kept)):
                     lacking[names].append((given, digest))
         # Small enough to keep every worker busy to the end and lose little to a kill; no smaller.
         size = BATCH * min(max(sum(map(len, lacking.values())) // (BATCH * 16 * workers), 1), 32)
@@ -126,10 +136,10 @@ class Extraction:
             return feature.encode(self.extracted(feature, rows))
         if (key := feature.encoding_key()) is None:
             return np.concatenate([feature.encode(self.extracted(feature, part)) for part in _parts(rows)])
-        cache, digests = self._cache(key), self._digests[feature.part]
-        for part in _parts(np.array([row for row in rows if digests[row] not in cache])):
-            cache.add(digests[part].tolist(), feature.encode(self.extracted(feature, part)))
-        return cache.get(digests[rows])
+        kept, digests = self._cache(key), self._digests[feature.part]
+        for part in _parts(np.array([row for row in rows if digests[row] not in kept])):
+            kept.add(digests[part].tolist(), feature.encode(self.extracted(feature, part)))
+        return kept.get(digests[rows])
 
 
 def _parts(rows: np.ndarray) -> Iterator[np.ndarray]:

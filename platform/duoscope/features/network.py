@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch.nn import functional
 
-from duoscope.classify.familiarity import MIDDLE_STAGES
-from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture, unit_rows
-from duoscope.networks.explanation import heat_maps
-from duoscope.networks.models import Architecture, ScanNetwork, head_layers
-from duoscope.networks.scans import resize_scan, standardise
-from duoscope.networks.stages import StageProbe, fold_batch_norms
+from duoscope.networks.architecture import Architecture, head_layers
+from duoscope.networks.compiled import Predict, compile_for_cpu
+from duoscope.networks.scans import resize_scan
 from duoscope.schema.stored import fingerprint
+
+if TYPE_CHECKING:
+    from duoscope.networks.predicting import Predictor
 
 
 class Scans(Feature):
@@ -40,49 +38,31 @@ class NetworkFeature(Feature):
         return Architecture(**self.settings)
 
     @cached_property
-    def network(self) -> ScanNetwork:
-        """Ready to predict, and for nothing else."""
-        network = ScanNetwork(self.architecture, with_aids=False).eval().requires_grad_(False)
-        try:
-            network.load_state_dict({key: torch.tensor(value) for key, value in self.state.items()})
-        except RuntimeError as error:
-            raise DuoscopeError(
-                f"The network '{self.architecture.model}' has other layers than when this model was trained. "
-                "Install the version that trained it, or train it again."
-            ) from error
-        if network.backbone:
-            shape = self.architecture.shape
-            fold_batch_norms(network.backbone, torch.linspace(-1, 1, torch.Size(shape).numel()).view(1, *shape))
-        return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    def predictor(self) -> "Predictor":
+        from duoscope.networks.predicting import Predictor
 
-    @property
-    def device(self) -> str:
-        return "cuda" if torch.cuda.is_available() else "cpu"
+        return Predictor(self.architecture, self.state)
 
     @cached_property
-    def _probe(self) -> StageProbe:
-        backbone = self.network.backbone
-        return StageProbe(self.network.encoder, backbone.timm if backbone else None)
+    def _predict(self) -> Predict:
+        """Wide linear layers stay on torch, which takes a whole batch through them at once."""
+        a = self.architecture
+        compiled = compile_for_cpu(self.extraction_key(), lambda: self.predictor, a.shape) if a.encoder else None
+        return compiled or self.predictor.rows
 
-    def inputs(self, pictures: Sequence[Picture]) -> torch.Tensor:
-        return standardise(torch.from_numpy(Scans.of(self.architecture).extract(pictures)).to(self.device))
+    def prepare(self) -> None:
+        _ = self._predict
+
+    def scans(self, pictures: Sequence[Picture]) -> np.ndarray:
+        return Scans.of(self.architecture).extract(pictures)
 
     def extract(self, inputs: Sequence[Picture]) -> np.ndarray:
         """(n, logits + embedding + signature)"""
-        probe, rows = self._probe, []
-        with torch.inference_mode():
-            # On a CPU, a few images at a time keep a convolution's activations in its cache.
-            for scans in self.inputs(inputs).split(
-                4 if self.device == "cpu" and self.network.backbone else len(inputs)
-            ):
-                embedding, stages = probe(scans)
-                signature = [mean for mean, _ in stages[MIDDLE_STAGES]] or _coarse_statistics(scans)
-                rows.append(torch.cat([self.network.head(embedding), embedding, *signature], dim=1))
-        return torch.cat(rows).cpu().numpy()
+        return self._predict(self.scans(inputs))
 
     def heat_map(self, picture: Picture) -> np.ndarray:
         """(h, w) from 0 to 1."""
-        return heat_maps(self.network, self.inputs([picture]))[0].cpu().numpy()
+        return self.predictor.heat_maps(self.scans([picture]))[0]
 
     def _parts(self, extracted: np.ndarray) -> list[np.ndarray]:
         embedding = self.state[f"{head_layers(self.state)[0]}.weight"].shape[1]
@@ -101,10 +81,3 @@ class NetworkFeature(Feature):
         """The name is left out: it changes when the network is registered, and its vectors do not."""
         weights = (self.state[key] for key in sorted(self.state))
         return fingerprint("network", self.version, Scans.version, self.settings, *weights)
-
-
-def _coarse_statistics(scans: torch.Tensor) -> list[Any]:
-    """For a network without stages: brightness, and how much it changes across and down, in a coarse grid."""
-    smooth = functional.adaptive_avg_pool2d(scans, 32)
-    planes = (smooth, smooth.diff(dim=2).abs(), smooth.diff(dim=3).abs())
-    return [functional.adaptive_avg_pool2d(plane, 4).flatten(1) for plane in planes]

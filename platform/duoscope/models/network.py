@@ -15,7 +15,7 @@ from duoscope.features.base import Feature, Picture
 from duoscope.features.network import NetworkFeature, Scans
 from duoscope.features.registry import load_feature, save_feature
 from duoscope.models.base import Model, Predictions
-from duoscope.networks.models import network_kind
+from duoscope.schema.networks import NETWORKS
 from duoscope.schema.stored import Arrays, ModelReader, ModelWriter
 
 
@@ -83,7 +83,7 @@ class Network(Model):
     def load(cls, reader: ModelReader) -> Self:
         model, feature = reader.manifest.model, load_feature(reader, "network")
         assert isinstance(feature, NetworkFeature)
-        network_kind(feature.architecture.model)  # a missing plug-in is reported now, not at the first image
+        NETWORKS.require(feature.architecture.model)  # now, not at the first image
         return cls(
             model["job"],
             Preprocessing(**model["preprocessing"]),

@@ -11,8 +11,8 @@ from duoscope.data.cache import VectorCache
 from duoscope.networks.augmentation import DRAWS, augment
 from duoscope.networks.hardware import Team
 from duoscope.networks.losses import Batch
+from duoscope.networks.models import standardise
 from duoscope.networks.plan import Plan, Rows
-from duoscope.networks.scans import standardise
 
 
 def seed_of(*counters: int) -> int:

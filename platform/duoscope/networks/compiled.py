@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from duoscope.data.threads import threads
+from duoscope.data.threads import map_threads, threads
 from duoscope.errors import DuoscopeError
 from duoscope.workspace import atomically, home, workspace
 
@@ -79,4 +79,4 @@ def _predictor(graph: bytes) -> Predict:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     # One at a time keeps the activations in the processor's cache.
-    return lambda pixels: np.concatenate([session.run(None, {"pixels": one[None]})[0] for one in pixels])
+    return lambda pixels: np.concatenate(map_threads(lambda one: session.run(None, {"pixels": one[None]})[0], pixels))

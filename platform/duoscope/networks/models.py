@@ -1,7 +1,6 @@
 """What every network is made of, and the interface that each kind of network implements."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
@@ -9,43 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from duoscope.data.attributes import Attributes
+from duoscope.networks.architecture import Architecture
 from duoscope.networks.losses import Classification
 from duoscope.schema.networks import NETWORKS
-from duoscope.schema.stored import Arrays
 from duoscope.schema.train import LossSettings
-
-#: With a timm encoder, the decoder rebuilds the scan at this size: a pooled embedding holds no more than that.
-_COARSE = 32
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """All that shapes a network; see `NetworkSettings`. It is stored with the weights."""
-
-    model: str
-    classes: int
-    attributes: int
-    encoder: str | None
-    height: int
-    width: int
-    colour: bool
-    clear_borders: bool
-    hidden: int
-    latent: int
-    dropout: float
-    batch_norm: bool
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return 3 if self.colour else 1, self.height, self.width
-
-    @property
-    def rebuilt_shape(self) -> tuple[int, int, int]:
-        return (self.shape[0], _COARSE, _COARSE) if self.encoder else self.shape
-
-    @property
-    def has_autoencoder(self) -> bool:
-        return network_kind(self.model).has_autoencoder
 
 
 class NetworkKind(ABC):
@@ -118,15 +84,18 @@ class ScanNetwork(nn.Module):
         return self.head(self.encoder(scans))
 
 
+def standardise(scans: Tensor) -> Tensor:
+    """(n, c, h, w) from 0 to 255, each to mean 0 and deviation 1, which takes a device's gain and offset out."""
+    scans = scans.to(torch.float32, copy=True)
+    scans -= scans.mean(dim=(1, 2, 3), keepdim=True)
+    deviation = torch.linalg.vector_norm(scans, dim=(1, 2, 3), keepdim=True) / scans[0].numel() ** 0.5
+    return scans.div_(deviation + 2.5)
+
+
 def rebuilt_target(scans: Tensor, architecture: Architecture) -> Tensor:
     """(n, d) the x of Eq. 1-2."""
-    return (functional.adaptive_avg_pool2d(scans, _COARSE) if architecture.encoder else scans).flatten(1)
-
-
-def head_layers(weights: Arrays) -> list[str]:
-    """The names of the head's linear layers, first to last."""
-    names = (key.rpartition(".")[0] for key, value in weights.items() if key.startswith("head.") and value.ndim == 2)
-    return sorted(names, key=lambda name: [part.zfill(4) for part in name.split(".")])  # head.2 is before head.10
+    side = architecture.rebuilt_shape[1]
+    return (functional.adaptive_avg_pool2d(scans, side) if architecture.encoder else scans).flatten(1)
 
 
 def two_layers(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

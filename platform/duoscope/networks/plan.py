@@ -9,7 +9,8 @@ import torch
 from duoscope.data.attributes import Attributes
 from duoscope.data.storage import Folder
 from duoscope.networks import losses
-from duoscope.networks.models import Architecture, ScanNetwork, network_kind
+from duoscope.networks.architecture import Architecture
+from duoscope.networks.models import ScanNetwork, network_kind
 from duoscope.schema.stored import Arrays, fingerprint
 from duoscope.schema.train import LoopSettings, LossSettings
 

@@ -1,10 +1,7 @@
 """From a decoded image to a network's input."""
 
 import numpy as np
-import torch
 from PIL import Image
-from scipy import ndimage
-from torch import Tensor
 
 _WHITE = 245
 
@@ -17,20 +14,14 @@ def resize_scan(image: Image.Image, height: int, width: int, colour: bool, clear
         # Registration leaves white wedges at an OCT scan's border, more in some classes than in others.
         white = pixels.min(axis=0) >= _WHITE
         if white[[0, -1]].any() or white[:, [0, -1]].any():
+            from scipy import ndimage
+
             regions, count = ndimage.label(white)
             touching = np.zeros(count + 1, bool)
             touching[regions[[0, -1]]] = touching[regions[:, [0, -1]]] = True
             touching[0] = False
             pixels[:, ndimage.maximum_filter(touching[regions], 5)] = 0  # with the seam that resizing blurred
     return pixels
-
-
-def standardise(scans: Tensor) -> Tensor:
-    """(n, c, h, w) from 0 to 255, each to mean 0 and deviation 1, which takes a device's gain and offset out."""
-    scans = scans.to(torch.float32, copy=True)
-    scans -= scans.mean(dim=(1, 2, 3), keepdim=True)
-    deviation = torch.linalg.vector_norm(scans, dim=(1, 2, 3), keepdim=True) / scans[0].numel() ** 0.5
-    return scans.div_(deviation + 2.5)
 
 
 def is_coloured(image: Image.Image) -> bool:

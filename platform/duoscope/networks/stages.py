@@ -52,11 +52,12 @@ class StageStatistics(nn.Module):
     def __init__(self, network: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
         self.network, self.probe = network, StageProbe(network, network)
-        self.register_buffer("mean", 255 * torch.tensor(mean))
-        self.register_buffer("std", 255 * torch.tensor(std))
+        self.register_buffer("mean", 255 * torch.tensor(mean)[:, None, None])
+        self.register_buffer("std", 255 * torch.tensor(std)[:, None, None])
 
     def forward(self, pixels: Tensor) -> Tensor:
-        embedding, stages = self.probe(((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2))
+        # Channels first: ONNX Runtime broadcasts along a last axis of three very slowly.
+        embedding, stages = self.probe((pixels.permute(0, 3, 1, 2).float() - self.mean) / self.std)
         return torch.cat([*(part for stage in stages for part in stage), embedding], dim=1)
 
 

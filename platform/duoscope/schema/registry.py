@@ -27,13 +27,22 @@ class Registry:
         """What to tell a user who typed `name`."""
         return f"There is no {self.noun} '{name}'. {suggest(name, [*also, *self])}"
 
+    def require(self, name: str) -> None:
+        """For a name that a stored model has."""
+        if name not in self:
+            raise DuoscopeError(
+                f"The model's {self.noun} is not installed. Install the package that has the {self._entry(name)}."
+            )
+
+    def _entry(self, name: str) -> str:
+        return f"entry point '{name}' in the group {self.group}"
+
     def load(self, name: str, base: type) -> Any:
         """The subclass of `base` that has this name."""
         if name in self.built_in:
             return resolve_name(self.built_in[name])
-        entry = f"entry point '{name}' in the group {self.group}"
-        if not (plugin := next(iter(entry_points(group=self.group, name=name)), None)):
-            raise DuoscopeError(f"The model's {self.noun} is not installed. Install the package that has the {entry}.")
+        self.require(name)
+        entry, plugin = self._entry(name), entry_points(group=self.group)[name]
         try:
             found = plugin.load()
         except Exception as error:  # importing another package can raise anything

@@ -26,7 +26,7 @@ class Index:
     """Nothing in it ever changes: `changed` gives another index, which shares what it can with this one."""
 
     items: Collection
-    #: For each item: `novelty`; `class-0` and so on, out of fold for a training row; `by_id`, the rows in id order.
+    #: For each item: `novelty`; `predicted`; `class-0` and so on (out of fold in training); `by_id`, the id order.
     rows: pa.Table
     #: Each feature that some item has, in the pipeline's order.
     columns: dict[str, Column | Postings]

@@ -16,7 +16,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
 
-from duoscope.tracking.store import client, every_page, is_embedded, store_lock, tracking_uri
+from duoscope.tracking.store import client, every_page, is_in_workspace, store_lock, tracking_uri
 from duoscope.workspace import workspace
 
 
@@ -148,7 +148,7 @@ def experiment_for(model: str) -> str:
         experiment = connection.get_experiment_by_name(model)
         if experiment is None:
             # MLflow's default is relative to the working folder.
-            location = workspace("artifacts", model).as_uri() if is_embedded() else None
+            location = workspace("artifacts", model).as_uri() if is_in_workspace() else None
             return connection.create_experiment(model, location)
         if experiment.lifecycle_stage == "deleted":
             connection.restore_experiment(experiment.experiment_id)

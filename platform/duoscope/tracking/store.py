@@ -15,12 +15,14 @@ from duoscope.progress import log_to_file
 from duoscope.workspace import atomically, workspace
 
 
-def is_embedded() -> bool:
+def is_in_workspace() -> bool:
     return not os.environ.get("MLFLOW_TRACKING_URI")
 
 
 def tracking_uri() -> str:
-    return f"sqlite:///{quote(str(workspace() / 'mlflow.db'))}" if is_embedded() else os.environ["MLFLOW_TRACKING_URI"]
+    return (
+        f"sqlite:///{quote(str(workspace() / 'mlflow.db'))}" if is_in_workspace() else os.environ["MLFLOW_TRACKING_URI"]
+    )
 
 
 def store_lock() -> FileLock:
@@ -43,10 +45,10 @@ def every_page(search: Callable[..., Any]) -> Iterator[Any]:
 def _connect(uri: str) -> MlflowClient:
     log_to_file("mlflow", "alembic")
     with store_lock():
-        if is_embedded() and not (workspace() / "mlflow.db").exists():
+        if is_in_workspace() and not (workspace() / "mlflow.db").exists():
             _create_store()
         connection = MlflowClient(uri, uri)
-        if is_embedded():
+        if is_in_workspace():
             connection.search_registered_models(max_results=1)  # the registry checks its tables on first use
     return connection
 

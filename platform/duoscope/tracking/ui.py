@@ -5,13 +5,13 @@ import sys
 
 from duoscope.errors import DuoscopeError
 from duoscope.progress import notice
-from duoscope.tracking.store import client, is_embedded, tracking_uri
+from duoscope.tracking.store import client, is_in_workspace, tracking_uri
 from duoscope.workspace import workspace
 
 
 def run_ui(port: int) -> None:
     """Become the server's process, so that it is the one that Ctrl-C stops."""
-    if not is_embedded():
+    if not is_in_workspace():
         raise DuoscopeError("MLFLOW_TRACKING_URI is set, so your runs are in that server's UI. Open it there.")
     client()
     notice(f"MLflow is starting at http://127.0.0.1:{port}")

@@ -27,8 +27,8 @@ from duoscope.schema.build import PAPER_FEATURES, BuildJob
 from duoscope.schema.space import fill_svm_grid
 from duoscope.schema.stored import fingerprint
 from duoscope.tracking.runs import Run
+from duoscope.workflows.assessment import assess_pipeline, unseen_rows
 from duoscope.workflows.classifier import Training
-from duoscope.workflows.evaluate import assess_pipeline, unseen_rows
 from duoscope.workflows.index import make_index
 from duoscope.workflows.models import earlier_splits, load_network
 from duoscope.workflows.recording import headline_tags, record_results, register_model, resumable_run

@@ -83,7 +83,7 @@ def _registry() -> str:
 def _train() -> str:
     """The real loop, over the real storage, on synthetic scans whose class is their brightness pattern."""
     from duoscope.cluster.train import train_on_ray
-    from duoscope.networks.models import Architecture
+    from duoscope.networks.architecture import Architecture
     from duoscope.networks.plan import Plan, Rows
     from duoscope.schema.train import TrainJob
 

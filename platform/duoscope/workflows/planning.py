@@ -7,7 +7,7 @@ import numpy as np
 
 from duoscope.cluster.extract import fill_cache
 from duoscope.data.attributes import read_attributes
-from duoscope.data.collection import DIGEST, Collection
+from duoscope.data.collection import DIGEST, Collection, as_seen
 from duoscope.data.images import Preprocessing
 from duoscope.data.reading import load_collection
 from duoscope.data.splits import SplitRecord, assign_splits, settle_leaks
@@ -15,7 +15,8 @@ from duoscope.errors import DuoscopeError
 from duoscope.features.extraction import Extraction
 from duoscope.features.network import Scans
 from duoscope.models.network import Network
-from duoscope.networks.models import Architecture, head_layers, network_kind
+from duoscope.networks.architecture import Architecture, head_layers
+from duoscope.networks.models import network_kind
 from duoscope.networks.plan import Plan, Rows
 from duoscope.networks.scans import is_coloured, is_dark
 from duoscope.progress import notice
@@ -158,8 +159,8 @@ def _inherit(job: TrainJob, parent: Network) -> TrainJob:
 def _carried_over(parent: Network, classes: list[str]) -> Arrays:
     """The parent's weights, with each output layer's rows moved to the new classes. A new class starts at zero."""
     weights = parent.feature.state | parent.aids()
-    known = {name.casefold(): position for position, name in enumerate(parent.classes)}
-    rows = [known.get(name.casefold(), -1) for name in classes]
+    known = {as_seen(name): position for position, name in enumerate(parent.classes)}
+    rows = [known.get(as_seen(name), -1) for name in classes]
     aids = (f"aids.{layer}" for layer in network_kind(parent.job["model"]).class_layers)
     layers = head_layers(weights)[-1], *aids
     for key in {f"{layer}.{part}" for layer in layers for part in ("weight", "bias")} & weights.keys():

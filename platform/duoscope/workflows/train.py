@@ -24,7 +24,7 @@ from duoscope.progress import notice, step
 from duoscope.schema.stored import fingerprint
 from duoscope.schema.train import TrainJob
 from duoscope.tracking.runs import Run
-from duoscope.workflows.evaluate import assess_network, unseen_rows
+from duoscope.workflows.assessment import assess_network, unseen_rows
 from duoscope.workflows.planning import Prepared, Study
 from duoscope.workflows.recording import headline_tags, record_results, register_model, resumable_run
 

@@ -2,7 +2,8 @@
 
 from torch import nn
 
-from duoscope.networks.models import Architecture, Backbone, NetworkKind
+from duoscope.networks.architecture import Architecture
+from duoscope.networks.models import Backbone, NetworkKind
 
 
 class Finetuned(NetworkKind):

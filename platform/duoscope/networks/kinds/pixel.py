@@ -4,7 +4,8 @@ import math
 
 from torch import nn
 
-from duoscope.networks.models import Architecture, NetworkKind, hidden_layer
+from duoscope.networks.architecture import Architecture
+from duoscope.networks.models import NetworkKind, hidden_layer
 
 
 class Pixel(NetworkKind):
