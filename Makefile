@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# For the tests, which often wait for Ray. Their idle threads sleep, so as not to spin on each other's cores.
+PROCESSES ?= 3
 
 .PHONY: demo test test-cluster bench lint format lock
 
@@ -8,7 +10,8 @@ demo: .venv/installed
 
 test: lint
 	@which chromium chromium-browser google-chrome | grep -q . || $(BIN)/playwright install chromium
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/python -m compileall -q platform
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n $(PROCESSES) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Needs root, iproute2, PostgreSQL and SeaweedFS. Whatever it starts ends with its namespaces.
 test-cluster: .venv/installed

@@ -8,6 +8,13 @@ from duoscope.cluster.runtime import runtime
 from duoscope.data.phantoms import write_phantoms
 from tests.support import QUICK
 
+#: The files that take longest, which start first so that the processes end together.
+SLOWEST = [f"test_{name}" for name in ("privacy", "docs", "tune", "load", "train", "install", "page", "http")]
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: SLOWEST.index(item.path.stem) if item.path.stem in SLOWEST else len(SLOWEST))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def home(tmp_path_factory):

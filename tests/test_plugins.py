@@ -14,7 +14,7 @@ from duoscope.features.registry import feature_class
 from duoscope.networks.models import network_kind
 from duoscope.schema.train import TrainJob
 from duoscope.workflows.export import export
-from tests.support import QUICK, command_json, flags, read_rows
+from tests.support import QUICK, read_rows
 
 PAGE = Path(__file__).parents[1] / "docs/extending.md"
 
@@ -61,8 +61,7 @@ def check_export(name, phantoms, site, folder, entry_point):
         duoscope.load(folder).classify(images)
 
 
-# The running Ray's workers cannot see the package, and need not: so few images are extracted by the driver.
-def test_the_examples_feature_builds_a_pipeline(ray_running, installed, phantoms, tmp_path):
+def test_the_examples_feature_builds_a_pipeline(installed, phantoms, tmp_path):
     duoscope.build(phantoms, "plugged-feature", features="colour", **QUICK)
     [hit] = duoscope.load("plugged-feature").search(image=read_rows(phantoms)[6]["image"], k=1)["hits"]
     assert hit["id"] == "phantom-0006"
@@ -72,8 +71,7 @@ def test_the_examples_feature_builds_a_pipeline(ray_running, installed, phantoms
 def test_the_examples_network_trains(installed, phantoms, tmp_path):
     sizes = {"network.height": 32, "network.width": 32, "network.latent": 8}
     loop = {"train.epochs": 8, "train.batch": 16, "train.learning_rate": 1e-2}
-    # In a process of its own, whose Ray's workers can see the package.
-    command_json("train", phantoms, "--name", "plugged-network", "--model", "small-cnn", *flags(sizes | loop))
+    duoscope.train(phantoms, "plugged-network", model="small-cnn", **sizes | loop)
     check_export("plugged-network", phantoms, installed, tmp_path / "out", "'small-cnn' in the group duoscope.networks")
     with pytest.raises(DuoscopeError, match="not installed"):
         duoscope.load(tmp_path / "out")

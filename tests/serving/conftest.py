@@ -3,7 +3,7 @@ import pytest
 from tests.support import served
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def http(built):
     with served("phantoms:1", "--replicas", 1) as client:
         yield client

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -11,6 +12,7 @@ import duoscope
 from duoscope import DuoscopeError
 from duoscope.data.perturbation import Perturbed
 from duoscope.data.phantoms import write_phantoms
+from duoscope.networks.checkpoint import Checkpoint
 from duoscope.tracking.store import client
 from duoscope.workflows.jobs import make_job
 from duoscope.workflows.planning import Study
@@ -139,7 +141,7 @@ def test_a_killed_job_resumes_into_its_run_and_a_changed_one_does_not(phantoms, 
         "train.classifier_epochs": 2,
         "train.checkpoint_seconds": 0,
     }
-    arguments = ["train", str(phantoms), "--name", "killed", *flags(job)]
+    arguments = ["train", str(phantoms), "--name", "killed", "--workers", "1", *flags(job)]
     process = subprocess.Popen([*DUOSCOPE, *arguments])
     snapshots = "checkpoints/*/train/*snapshot*"
     [snapshot] = wait_until(lambda: [file for file in home.glob(snapshots) if "checkpoint_2" in file.read_text()])
@@ -156,6 +158,26 @@ def test_a_killed_job_resumes_into_its_run_and_a_changed_one_does_not(phantoms, 
     unbroken, broken = (duoscope.load(result["model"]).feature.state for result in (changed, resumed))
     np.testing.assert_equal(broken, unbroken)
     assert not snapshot.parents[1].exists()
+
+
+def test_a_small_job_trains_in_place_and_resumes_too(phantoms, monkeypatch, capsys):
+    job = FLAT | {"model": "single-stream", "train": {"epochs": 4, "classifier_epochs": 2, "checkpoint_seconds": 0}}
+    unbroken, save, saved = duoscope.train(phantoms, "in-place", **job), Checkpoint.save, []
+
+    def stopping(checkpoint, folder):
+        if len(saved) == 2:
+            folder.write("network.safetensors", b"cut short")
+            raise KeyboardInterrupt
+        saved.append(save(checkpoint, folder))
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Checkpoint, "save", stopping)
+        duoscope.train(phantoms, "in-place", **job)
+    capsys.readouterr()
+    resumed = duoscope.train(phantoms, "in-place", **job)
+    assert re.findall(r"autoencoder epoch (\d)", capsys.readouterr().err) == ["3", "4"]
+    assert sorted(metric.step for metric in client().get_metric_history(resumed["run_id"], "epoch")) == [*range(1, 7)]
+    np.testing.assert_equal(*(duoscope.load(result["model"]).feature.state for result in (resumed, unbroken)))
 
 
 def test_any_change_to_a_job_changes_its_checkpoints_key(settings):
@@ -177,7 +199,7 @@ def test_mistakes_are_explained(phantoms, tmp_path):
     with pytest.raises(DuoscopeError, match="48 of its rows share a group"):
         duoscope.train(write_rows(tmp_path / "leaking.csv", rows), "wrong", model="pixel", **FLAT)
     with pytest.raises(DuoscopeError, match="loss became"):
-        duoscope.train(phantoms, "wrong", model="single-stream", train={"learning_rate": 1e30}, **FLAT)
+        duoscope.train(phantoms, "wrong", model="single-stream", train={"learning_rate": 1e30, "workers": 1}, **FLAT)
 
 
 def test_a_comparison_gives_each_variants_mean_and_spread(phantoms):

@@ -42,6 +42,10 @@ class Checkpoint:
             folder.write(f"{name}.safetensors", save(tensors))
         folder.write("position.json", json.dumps(asdict(self.position)).encode())
 
+    @staticmethod
+    def is_whole(folder: Folder) -> bool:
+        return "position.json" in folder.names()  # it is written last
+
     @classmethod
     def load(cls, folder: Folder) -> Self:
         position = Position(**json.loads(folder.read("position.json") or ""))

@@ -39,7 +39,7 @@ class LossSettings(Settings):
 
 
 class LoopSettings(Settings):
-    #: By default one for each GPU, or a single one with a node's CPUs.
+    #: By default one for each GPU, or a single one with a node's CPUs. A few images then train without Ray.
     workers: int | None = Field(None, ge=1)
     #: On a cluster, training goes on with as few as this, and grows again. By default half of `workers`.
     min_workers: int | None = Field(None, ge=1)

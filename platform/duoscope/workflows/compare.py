@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from duoscope.cluster.runtime import runtime
 from duoscope.evaluation.report import Cell, Report, Section, Table
 from duoscope.evaluation.sections import data_section, job_section
 from duoscope.progress import notice
@@ -13,7 +12,7 @@ from duoscope.schema.stored import fingerprint
 from duoscope.schema.train import CompareJob
 from duoscope.workflows.planning import Study
 from duoscope.workflows.recording import record_results, resumable_run
-from duoscope.workflows.train import check_fits, fit, measure, training_run
+from duoscope.workflows.train import fit, measure, room_for, training_run
 
 METRICS = {"macro_precision": "Precision", "macro_recall": "Recall", "macro_f1": "F1", "accuracy": "Accuracy"}
 
@@ -26,30 +25,27 @@ def compare(job: CompareJob) -> dict[str, Any]:
     key = fingerprint(described, study.collection.fingerprint(), [one.plan.fingerprint() for one in trainings.values()])
     scores: dict[str, list[dict[str, float]]] = {variant: [] for variant in job.variants}
 
-    with runtime():
-        for prepared in trainings.values():
-            check_fits(prepared)
-        with resumable_run(key, described, study.collection) as (parent, folder):
-            for number, ((variant, seed), prepared) in enumerate(trainings.items()):
-                if (done := folder.read(f"{number}.json")) is None:
-                    notice(f"{variant}, seed {seed} ({number + 1} of {len(trainings)})")
-                    with training_run(study, prepared, parent) as (run, scratch):
-                        run.tag("mlflow.runName", f"{variant}, seed {seed}")
-                        _, metrics, report = measure(study, prepared, fit(prepared, run, scratch), run)
-                        record_results(run, metrics, report)
-                        done = json.dumps({name: metrics["classification"][name] for name in METRICS}).encode()
-                        folder.write(f"{number}.json", done)
-                scores[variant].append(json.loads(done))
+    with room_for(trainings.values()), resumable_run(key, described, study.collection) as (parent, folder):
+        for number, ((variant, seed), prepared) in enumerate(trainings.items()):
+            if (done := folder.read(f"{number}.json")) is None:
+                notice(f"{variant}, seed {seed} ({number + 1} of {len(trainings)})")
+                with training_run(study, prepared, parent) as (run, scratch):
+                    run.tag("mlflow.runName", f"{variant}, seed {seed}")
+                    _, metrics, report = measure(study, prepared, fit(prepared, run, scratch), run)
+                    record_results(run, metrics, report)
+                    done = json.dumps({name: metrics["classification"][name] for name in METRICS}).encode()
+                    folder.write(f"{number}.json", done)
+            scores[variant].append(json.loads(done))
 
-            table = {
-                variant: {name: _spread([row[name] for row in rows]) for name in METRICS}
-                for variant, rows in scores.items()
-            }
-            report = Report(
-                job.name, f"{len(trainings)} trainings on {job.data.path.name}. Run {parent.id}.", notes=study.notes
-            )
-            report.sections += [_section(table, job.seeds), data_section(study.collection), job_section(described)]
-            return {"run_id": parent.id, "report": record_results(parent, table, report), "variants": table}
+        table = {
+            variant: {name: _spread([row[name] for row in rows]) for name in METRICS}
+            for variant, rows in scores.items()
+        }
+        report = Report(
+            job.name, f"{len(trainings)} trainings on {job.data.path.name}. Run {parent.id}.", notes=study.notes
+        )
+        report.sections += [_section(table, job.seeds), data_section(study.collection), job_section(described)]
+        return {"run_id": parent.id, "report": record_results(parent, table, report), "variants": table}
 
 
 def _spread(values: list[float]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from duoscope.workspace import workspace
 
 
 def demo(data: Path | None) -> dict[str, Any]:
-    """Build with the paper's features, which need no weights; train a small network; classify and search."""
+    """Build with the paper's features, which need no weights; train on Ray Train; classify and search."""
     synthetic = data is None
     if data is None:
         notice("Drawing synthetic phantoms with synthetic captions. Their scores say nothing about real data.")
@@ -24,7 +24,7 @@ def demo(data: Path | None) -> dict[str, Any]:
         if pipeline.classes and "image" in pipeline.parts.values():
             small = {
                 "network": {"height": 32, "width": 32, "hidden": 64},
-                "train": {"epochs": 8, "learning_rate": 1e-3},
+                "train": {"workers": 1, "epochs": 8, "learning_rate": 1e-3},
             }
             training = {"kind": "train", "name": f"{name}-network", "data": data, "model": "single-stream"}
             network = run_job(make_job(training | small))

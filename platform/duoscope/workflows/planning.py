@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from duoscope.cluster.extract import fill_cache
+from duoscope.cluster.extract import FEWEST_IMAGES_FOR_RAY, fill_cache
+from duoscope.cluster.runtime import is_embedded
 from duoscope.data.attributes import read_attributes
 from duoscope.data.collection import DIGEST, Collection, as_seen
 from duoscope.data.images import Preprocessing
@@ -16,6 +17,7 @@ from duoscope.features.extraction import Extraction
 from duoscope.features.network import Scans
 from duoscope.models.network import Network
 from duoscope.networks.architecture import Architecture, head_layers
+from duoscope.networks.compiled import has_gpu
 from duoscope.networks.models import network_kind
 from duoscope.networks.plan import Plan, Rows
 from duoscope.networks.scans import is_coloured, is_dark
@@ -34,6 +36,12 @@ class Prepared:
     job: TrainJob
     plan: Plan
     scans: Extraction
+
+    @property
+    def on_ray(self) -> bool:
+        """Starting Ray Train can take longer than a few images do on this machine's CPU."""
+        few = len(self.scans.collection) < FEWEST_IMAGES_FOR_RAY
+        return not (few and self.job.train.workers is None and is_embedded() and not has_gpu())
 
     def fill_cache(self, *, local: bool = False) -> None:
         fill_cache(self.scans, "Resizing {:,} images", local=local)

@@ -1,7 +1,7 @@
 """`train`: a network on Ray Train, calibrated, measured and registered (the OCT paper's Fig. 3)."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from duoscope.evaluation.sections import data_section, job_section
 from duoscope.features.network import NetworkFeature
 from duoscope.models.network import Network
 from duoscope.networks.checkpoint import Checkpoint, Epoch, best_validation
+from duoscope.networks.in_place import train_here
 from duoscope.progress import notice, step
 from duoscope.schema.stored import fingerprint
 from duoscope.schema.train import TrainJob
@@ -32,15 +33,19 @@ from duoscope.workflows.recording import headline_tags, record_results, register
 def train(job: TrainJob) -> dict[str, Any]:
     study = Study(job)
     prepared = study.prepare(job)
-    with runtime():
-        check_fits(prepared)
-        with training_run(study, prepared) as (run, folder):
-            trained = fit(prepared, run, folder)
-            return publish(study, prepared, trained, run)
+    with room_for([prepared]), training_run(study, prepared) as (run, folder):
+        trained = fit(prepared, run, folder)
+        return publish(study, prepared, trained, run)
 
 
-def check_fits(prepared: Prepared) -> None:
-    place_workers(prepared.job.train.workers, prepared.job.train.batch or 0)
+@contextmanager
+def room_for(trainings: Iterable[Prepared]) -> Iterator[None]:
+    """Ray, if any of them needs it. One that it could never fit is refused."""
+    loops = [prepared.job.train for prepared in trainings if prepared.on_ray]
+    with runtime() if loops else nullcontext():
+        for loop in loops:
+            place_workers(loop.workers, loop.batch or 0)
+        yield
 
 
 @contextmanager
@@ -52,8 +57,6 @@ def training_run(study: Study, prepared: Prepared, parent: Run | None = None) ->
 
 
 def fit(prepared: Prepared, run: Run, folder: Folder) -> Checkpoint:
-    from duoscope.cluster.train import train_on_ray
-
     logged = run.steps("epoch")
 
     def log(number: int, epoch: Epoch) -> None:
@@ -76,7 +79,12 @@ def fit(prepared: Prepared, run: Run, folder: Folder) -> Checkpoint:
 
     prepared.fill_cache()
     with step(f"Training {prepared.job.model}"):
-        trained = train_on_ray(prepared.plan, folder, on_epoch)
+        if prepared.on_ray:
+            from duoscope.cluster.train import train_on_ray
+
+            trained = train_on_ray(prepared.plan, folder, on_epoch)
+        else:
+            trained = train_here(prepared.plan, folder, on_epoch)
     for number, epoch in enumerate(trained.position.history, 1):  # a kill can come between a checkpoint and its log
         log(number, epoch)
     return trained

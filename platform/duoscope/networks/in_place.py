@@ -1,0 +1,28 @@
+"""The training loop in this process, for a job too small to be worth starting workers."""
+
+from collections.abc import Callable
+
+import torch
+
+from duoscope.data.storage import Folder
+from duoscope.networks.checkpoint import Checkpoint, Epoch
+from duoscope.networks.loop import Trainer
+from duoscope.networks.plan import Plan
+
+
+def train_here(plan: Plan, storage: Folder, on_epoch: Callable[[int, Epoch], None]) -> Checkpoint:
+    """Train, going on from the last whole checkpoint in `storage` if there is one. Returns the trained network."""
+    whole = [storage / name for name in storage.names("checkpoint-") if Checkpoint.is_whole(storage / name)]
+    last = whole[-1] if whole else None
+    with torch.random.fork_rng([]), torch.enable_grad():  # the caller's own program may use torch
+        trainer = Trainer(plan, Checkpoint.load(last) if last else None)
+        for event in trainer.run():
+            if not isinstance(event, Checkpoint):
+                on_epoch(len(trainer.position.history), event)
+            elif event.optimiser:  # the last has none, and is returned instead
+                event.save(folder := storage / f"checkpoint-{event.position.stage}-{event.position.step:09}")
+                if last:
+                    last.remove()
+                last = folder
+    assert isinstance(event, Checkpoint)
+    return event
