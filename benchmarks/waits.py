@@ -126,16 +126,20 @@ def measure(shape: Shape, networks: bool) -> dict[str, Times]:
         return found | {"HTTP": routes(image, text)}
 
 
+def without_input() -> Times:
+    lines = {f"floor: import {name}": ["-c", f"import {name}"] for name in ("mlflow", "timm", "ray")}
+    lines |= {f"command: {name}": [*DUOSCOPE, name] for name in ("--help", "schema", "demo", "doctor")}
+    with scratch_workspace():
+        return {name: cold_and_warm(partial(process, *line), 1) for name, line in lines.items()}
+
+
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    options.add_argument("--inputs", nargs="+", choices=SHAPES, default=list(SHAPES))
+    options.add_argument("--inputs", nargs="+", choices=["none", *SHAPES], default=["none", *SHAPES])
     options.add_argument("--json", action="store_true")
     arguments = options.parse_args()
-    with scratch_workspace():
-        alone = {f"floor: import {name}": ["-c", f"import {name}"] for name in ("mlflow", "timm", "ray")}
-        alone |= {f"command: {name}": [*DUOSCOPE, name] for name in ("--help", "schema", "doctor", "demo")}
-        results: dict[str, Any] = {name: cold_and_warm(partial(process, *line), 1) for name, line in alone.items()}
-    for name in arguments.inputs:
+    results = without_input() if "none" in arguments.inputs else {}
+    for name in filter(SHAPES.get, arguments.inputs):
         for interface, times in measure(SHAPES[name], networks=name != "large").items():
             results |= {f"{name}, {interface}: {what}": seconds for what, seconds in times.items()}
     report({what: [float(f"{one:.3g}") for one in seconds] for what, seconds in results.items()}, arguments.json)

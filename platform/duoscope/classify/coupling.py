@@ -4,19 +4,25 @@ import numpy as np
 from scipy.special import expit
 
 
+def pairs_of(classes: int) -> np.ndarray:
+    """(m, m - 1) for each class, the pairs that it is in."""
+    first, second = np.triu_indices(classes, 1)
+    return np.array([np.flatnonzero((first == own) | (second == own)) for own in range(classes)])
+
+
 def fit_sigmoids(decisions: np.ndarray, targets: np.ndarray, classes: int) -> np.ndarray:
     """Platt's sigmoid for each class pair, by Newton's method on all pairs at once.
 
     Args:
-        decisions: (n, pairs) out-of-fold decision values.
-        targets: (n,) classes. A pair is fitted on the rows of its two.
+        decisions: (n, m - 1) each row's out-of-fold decision values, in the `pairs_of` its own class.
+        targets: (n,) classes.
 
     Returns:
         (2, pairs) slopes and offsets: P(first | first or second) = sigmoid(slope * decision + offset).
     """
     first, second = np.triu_indices(classes, 1)
-    rows, pairs = np.nonzero((targets[:, None] == first) | (targets[:, None] == second))
-    values, counts = decisions[rows, pairs].astype(float), np.bincount(targets, minlength=classes)
+    rows, pairs = np.arange(len(targets)).repeat(classes - 1), pairs_of(classes)[targets].ravel()
+    values, counts = decisions.astype(float).ravel(), np.bincount(targets, minlength=classes)
     # Platt's targets, short of 0 and 1, keep a separable pair's slope finite.
     doubt = 1 / (counts[targets[rows]] + 2)
     wanted = np.where(targets[rows] == first[pairs], 1 - doubt, doubt)

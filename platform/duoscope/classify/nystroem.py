@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
+from duoscope.classify.coupling import couple, fit_sigmoids, pairs_of
 from duoscope.classify.distances import mean_squared_distances, rbf
 from duoscope.classify.labels import Labels
-from duoscope.classify.svm import Svm, calibrated
+from duoscope.classify.svm import Svm
 
 
 def fit_nystroem(
@@ -17,7 +18,8 @@ def fit_nystroem(
     """As `SvmProblem.fit`, in time and memory that grow linearly with the rows.
 
     The kernel is replaced by its projection on the `landmarks` (a mask of rows), and the hinge loss by the squared
-    one (Suykens and Vandewalle's least-squares SVM). Each class pair and fold is then one small linear system.
+    one (Suykens and Vandewalle's least-squares SVM). One linear system a fold then scores every class against the
+    rest, and a pair's decision value is the difference of its two scores.
     """
     classes, targets = np.unique(labels.targets, return_inverse=True)
     centres = [block[landmarks] for block in blocks]
@@ -30,28 +32,34 @@ def fit_nystroem(
         rows = slice(start, start + 4096)
         mapped[rows, :-1] = rbf(mean_squared_distances([block[rows] for block in blocks], centres), gamma) @ whitening
 
-    def moments(rows: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        parts = (mapped[rows & (targets == target)] for target in range(len(classes)))
-        return [(part.T @ part, part.sum(axis=0, dtype=float)) for part in parts]
+    # A row weighs the root of its class's rarity: unweighted, rare classes lose; fully balanced, common ones do.
+    emphasis = ((len(targets) / len(classes) / np.bincount(targets)) ** 0.25).astype(np.float32)[targets, None]
 
-    def solve(sums: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-        weights = []
-        for a, b in zip(*np.triu_indices(len(classes), 1), strict=True):
-            gram = np.add(sums[a][0], sums[b][0], dtype=float)
-            # The floor covers the rounding of the float32 sums.
-            gram.flat[:: len(gram) + 1] += max(1 / cost, 1e-6 * gram[-1, -1])
-            factor = cho_factor(gram.T, overwrite_a=True, check_finite=False)
-            weights.append(cho_solve(factor, sums[a][1] - sums[b][1], check_finite=False))
-        return np.array(weights, np.float32)
+    def moments(rows: np.ndarray) -> np.ndarray:
+        """[X'X | X'Y] of those rows, for Y of 1 in a row's class and -1 in the others."""
+        part, wanted = mapped[rows], 2 * np.eye(len(classes), dtype=np.float32)[targets[rows]] - 1
+        part, wanted = part * emphasis[rows], wanted * emphasis[rows]
+        return np.hstack([part.T @ part, part.T @ wanted], dtype=float)
 
-    whole = moments(np.ones(len(targets), bool))
-    decisions = np.empty((len(targets), len(classes) * (len(classes) - 1) // 2), np.float32)
-    for fold in np.unique(labels.folds):
-        out = labels.folds == fold
-        rest = [(gram - less, total - fewer) for (gram, total), (less, fewer) in zip(whole, moments(out), strict=True)]
-        decisions[out] = mapped[out] @ solve(rest).T
-    weights = solve(whole)
-    sigmoids, probabilities = calibrated(decisions, targets, labels.trusted, len(classes))
-    return Svm(
-        classes, np.zeros(0, int), np.array(gamma), weights[:, :-1] @ whitening.T, weights[:, -1], sigmoids
-    ), probabilities
+    def solve(sums: np.ndarray) -> np.ndarray:
+        gram, products = np.split(sums, [len(sums)], axis=1)
+        # The floor covers the rounding of the float32 sums.
+        penalty = max(1 / cost, 1e-6 * gram[-1, -1]) * np.eye(len(gram))
+        return cho_solve(cho_factor(gram + penalty, overwrite_a=True), products).astype(np.float32)
+
+    folds = [labels.folds == fold for fold in np.unique(labels.folds)]
+    whole, scores = sum(map(moments, folds), np.zeros(())), np.empty((len(targets), len(classes)), np.float32)
+    for out in folds:
+        scores[out] = mapped[out] @ solve(whole - moments(out))
+
+    first, second = np.triu_indices(len(classes), 1)
+    fair, known = scores[labels.trusted], targets[labels.trusted]
+    ahead, behind = (np.take_along_axis(fair, side[pairs_of(len(classes))[known]], axis=1) for side in (first, second))
+    sigmoids = fit_sigmoids(ahead - behind, known, len(classes))
+    parts = np.array_split(scores, len(scores) // 1024 + 1)  # every row's value for every pair might not fit
+    probabilities = np.vstack([couple(part[:, first] - part[:, second], sigmoids, len(classes)) for part in parts])
+
+    weights = solve(whole).T
+    coefficients, intercepts = weights[:, :-1] @ whitening.T, weights[:, -1]
+    coefficients, intercepts = (values[first] - values[second] for values in (coefficients, intercepts))
+    return Svm(classes, np.zeros(0, int), np.array(gamma), coefficients, intercepts, sigmoids), probabilities

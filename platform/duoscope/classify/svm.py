@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from duoscope.classify.coupling import couple, fit_sigmoids
+from duoscope.classify.coupling import couple, fit_sigmoids, pairs_of
 from duoscope.classify.distances import mean_squared_distances, rbf
 from duoscope.classify.labels import Labels
 
@@ -36,12 +36,6 @@ class Svm:
     def probabilities(self, distances: np.ndarray) -> np.ndarray:
         """(q, m), Eq. 2."""
         return couple(self.decisions(distances), self.sigmoids, len(self.classes))
-
-
-def calibrated(decisions: np.ndarray, targets: np.ndarray, trusted: np.ndarray, classes: int) -> tuple[Any, Any]:
-    """Sigmoids from the `trusted` rows' out-of-fold `decisions`, and (n, m) every row's probabilities."""
-    sigmoids = fit_sigmoids(decisions[trusted], targets[trusted], classes)
-    return sigmoids, couple(decisions, sigmoids, classes)
 
 
 class SvmProblem:
@@ -82,11 +76,11 @@ class SvmProblem:
         decisions = np.empty((len(kernel), classes * (classes - 1) // 2), np.float32)
         for held_out, values in self._fold_decisions(kernel, [cost], np.unique(self.folds).tolist()):
             decisions[held_out] = values[0]
-        sigmoids, probabilities = calibrated(decisions, self.targets, self.trusted, classes)
+        own = np.take_along_axis(decisions, pairs_of(classes)[self.targets], axis=1)
+        sigmoids = fit_sigmoids(own[self.trusted], self.targets[self.trusted], classes)
         coefficients, intercepts = self._solve(kernel, np.ones((1, len(kernel)), bool), [cost])
-        return Svm(
-            self.classes, self.starts, np.array(gamma), coefficients[0, 0], intercepts[0, 0], sigmoids
-        ), probabilities
+        svm = Svm(self.classes, self.starts, np.array(gamma), coefficients[0, 0], intercepts[0, 0], sigmoids)
+        return svm, couple(decisions, sigmoids, classes)
 
     def _solve(self, kernel: np.ndarray, training: np.ndarray, costs: Sequence[float]) -> tuple[Any, Any]:
         from duoscope.classify.smo import solve_pairs  # predicting needs no compiler
