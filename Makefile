@@ -11,7 +11,7 @@ demo: .venv/installed
 test: lint
 	@which chromium chromium-browser google-chrome | grep -q . || $(BIN)/playwright install chromium
 	$(BIN)/python -m compileall -q platform
-	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n $(PROCESSES) --dist loadfile --no-loadscope-reorder $(ARGS)
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n $(PROCESSES) --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 # Needs root, iproute2, PostgreSQL and SeaweedFS. Whatever it starts ends with its namespaces.
 test-cluster: .venv/installed
@@ -24,7 +24,7 @@ bench: .venv/installed
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports --no-logo
 
 format: .venv/installed

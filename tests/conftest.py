@@ -4,15 +4,20 @@ from pathlib import Path
 import pytest
 
 import duoscope
+import duoscope.startup
 from duoscope.cluster.runtime import runtime
 from duoscope.data.phantoms import write_phantoms
 from tests.support import QUICK
 
 #: The files that take longest, which start first so that the processes end together.
-SLOWEST = [f"test_{name}" for name in ("privacy", "docs", "tune", "load", "train", "install", "page", "http")]
+SLOWEST = [f"test_{name}" for name in ("docs", "tune", "http", "page", "privacy", "train", "load", "install")]
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    """A file's tests run in one process, in order. Two files share a server."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.path.stem.replace("test_page", "test_http")))
     items.sort(key=lambda item: SLOWEST.index(item.path.stem) if item.path.stem in SLOWEST else len(SLOWEST))
 
 

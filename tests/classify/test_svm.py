@@ -129,6 +129,8 @@ def test_the_approximation_is_kernel_ridge_on_its_landmarks_and_nearly_as_accura
     def mapped(rows):
         return np.pad(rbf_kernel(rows, vectors[landmarks], 0.5) @ inverse_root, [(0, 0), (0, 1)], constant_values=1)
 
-    ridge = Ridge(1 / 3, fit_intercept=False).fit(mapped(vectors[targets < 2]), 1 - 2 * targets[targets < 2])
+    wanted, weights = 2 * np.eye(targets.max() + 1)[targets] - 1, np.bincount(targets)[targets] ** -0.5
+    weights *= (len(targets) / len(svm.classes)) ** 0.5
+    scores = Ridge(1 / 3, fit_intercept=False).fit(mapped(vectors), wanted, weights).predict(mapped(test))
     ours = svm.decisions(squared_distances(test, vectors[landmarks]))[:, 0]
-    np.testing.assert_allclose(ours, ridge.predict(mapped(test)), atol=5e-3)
+    np.testing.assert_allclose(ours, scores[:, 0] - scores[:, 1], atol=5e-3)

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import duoscope
-from tests.support import chromium, read_rows, served, wait_until, write_rows
+from tests.support import assert_alike, chromium, read_rows, served, wait_until, write_rows
 
 MARKUP = '<img src=x onerror="document.title=1"><b>quagga</b>'
 expect.set_options(timeout=20_000)
@@ -146,6 +146,9 @@ def test_behind_a_key_captions_stay_text_and_a_network_shows_its_heat_map(
 
         promote("keyed:2", force=True)
         wait_until(lambda: client.get("/v1/model", auth=("", key)).json()["kind"] == "network")
+        upload = {"files": {"image": (rows[6]["image"], Path(rows[6]["image"]).read_bytes())}, "auth": ("", key)}
+        assert_alike(duoscope.load("keyed").classify(rows[6]["image"]), client.post("/v1/classify", **upload).json())
+        assert client.post("/v1/search", json={"text": "cyst"}, auth=("", key)).status_code == 404
         page.reload()
         expect(page.locator("#invitation")).to_contain_text("to classify them as CT, MC, US, XR")
         page.set_input_files("#files", rows[6]["image"])

@@ -1,4 +1,3 @@
-import json
 import re
 import signal
 import subprocess
@@ -16,7 +15,7 @@ from duoscope.networks.checkpoint import Checkpoint
 from duoscope.tracking.store import client
 from duoscope.workflows.jobs import make_job
 from duoscope.workflows.planning import Study
-from tests.support import DUOSCOPE, QUICK, assert_alike, command, flags, read_rows, served, wait_until, write_rows
+from tests.support import DUOSCOPE, QUICK, flags, read_rows, wait_until, write_rows
 
 pytestmark = pytest.mark.usefixtures("ray_running")
 FLAT = {"network.height": 24, "network.width": 24, "network.hidden": 32, "network.latent": 8}
@@ -93,14 +92,6 @@ def test_the_evaluation_rows_labels_and_attributes_change_no_prediction(network,
     assert answers == duoscope.load("net").classify(settings["data"])
 
 
-def test_a_network_answers_alike_over_http(network, phantoms):
-    path = read_rows(phantoms)[90]["image"]
-    [expected] = duoscope.load("net").classify(path)
-    with served("net") as http:
-        assert_alike([expected], http.post("/v1/classify", files={"image": (path, Path(path).read_bytes())}).json())
-        assert http.post("/v1/search", json={"text": "cyst"}).status_code == 404
-
-
 def test_as_a_feature_its_combiner_is_fitted_on_rows_that_it_never_saw(network, settings, tmp_path, monkeypatch):
     from duoscope.classify.product import Product
 
@@ -134,7 +125,7 @@ def test_fine_tuning_starts_from_the_parent_and_remembers_what_it_saw(network, s
         duoscope.train(name="site", model="pixel", **site)
 
 
-def test_a_killed_job_resumes_into_its_run_and_a_changed_one_does_not(phantoms, home):
+def test_a_killed_job_resumes_into_its_run_and_a_changed_one_does_not(phantoms, home, capsys):
     job = FLAT | {
         "model": "single-stream",
         "train.epochs": 4,
@@ -150,10 +141,10 @@ def test_a_killed_job_resumes_into_its_run_and_a_changed_one_does_not(phantoms, 
     run_id = (snapshot.parents[1] / "run-id").read_text()
 
     changed = duoscope.train(phantoms, "killed", **job | {"train.checkpoint_seconds": 99})
-    done = command(*arguments, "--json")
-    resumed = json.loads(done.stdout)
+    capsys.readouterr()
+    resumed = duoscope.train(phantoms, "killed", **job | {"train.workers": 1})
     assert changed["run_id"] != resumed["run_id"] == run_id
-    assert "autoencoder epoch 1/" not in done.stderr, "it went on from the checkpoint"
+    assert "autoencoder epoch 1/" not in capsys.readouterr().err, "it went on from the checkpoint"
     assert sorted(metric.step for metric in client().get_metric_history(run_id, "epoch")) == [*range(1, 7)]
     unbroken, broken = (duoscope.load(result["model"]).feature.state for result in (changed, resumed))
     np.testing.assert_equal(broken, unbroken)

@@ -16,7 +16,7 @@ from duoscope.schema.trial import Trial
 from duoscope.tracking.store import client
 from duoscope.workflows.jobs import make_job
 from duoscope.workflows.sampling import draw
-from tests.support import DUOSCOPE, QUICK, command_json, wait_until
+from tests.support import DUOSCOPE, QUICK, wait_until
 
 pytestmark = pytest.mark.usefixtures("ray_running")
 JOB = """
@@ -70,7 +70,7 @@ def test_a_killed_campaign_resumes_with_no_trial_lost_repeated_or_logged_twice(p
     before = ended()
     assert len(before) < 16
     assert len(list(home.glob("checkpoints/*/weights-*"))) <= 2 + 1 + 2, "finalists, baseline and the running"
-    result = command_json(*arguments)
+    result = duoscope.tune(phantoms, "campaign", file, trials=16, recheck=2)
 
     runs = trials_of(result)
     assert [int(run.info.run_name.split()[1]) for run in runs] == [*range(16)]

@@ -1,9 +1,9 @@
 """The `duoscope` command. Modules are imported inside each command, so that `--help` is quick."""
 
-import gc
 import io
 import signal
 import sys
+from importlib import import_module
 
 import typer
 
@@ -33,7 +33,7 @@ def stop_gently() -> None:
 
 def main() -> None:
     stop_gently()
-    gc.set_threshold(50_000)  # by default, collecting takes a fifth of the time of importing torch or MLflow
+    import_module("duoscope.startup")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that cannot show a caption
     try:
@@ -41,5 +41,3 @@ def main() -> None:
     except DuoscopeError as error:
         print(f"Error: {redacted(str(error))}", file=sys.stderr)
         sys.exit(2)
-    finally:
-        gc.freeze()  # and a second more on the way out

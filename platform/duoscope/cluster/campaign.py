@@ -37,6 +37,9 @@ class Agenda(Protocol):
     def next(self) -> tuple[str, Work, bool] | None:
         """A trial's name, its work, and whether it may be pruned; or None once no other is to start."""
 
+    def move_on(self) -> bool:
+        """Called once all trials so far have ended. Returns whether `next` now has more."""
+
     def update(self, name: str, update: Update) -> None: ...
 
     def end(self, name: str, error: str | None) -> None:
@@ -101,8 +104,10 @@ class _Handout(Dispatcher):
         elif chosen := self.agenda.next():
             config = {"shelf": self.name, "work": chosen[0], "prunable": chosen[2]}
             ray.get(self.shelf.put.remote(chosen[0], [ray.put(chosen[1])]))
+        elif self.running:
+            return None
         else:
-            return None if self.running else self.FINISHED
+            return self.suggest(trial_id) if self.agenda.move_on() else self.FINISHED
         self.running[trial_id] = config
         return dict(config)
 

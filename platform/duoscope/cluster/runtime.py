@@ -169,6 +169,7 @@ def _embedded() -> Iterator[None]:
                     resources={"TPU": 0},  # detecting TPUs asks a metadata service too
                     include_dashboard=False,
                     _temp_dir=str(session),
+                    _system_config={"preload_python_modules": ["duoscope.startup"]},
                 )
             yield
         except Exception as error:

@@ -9,6 +9,7 @@ import numpy as np
 from duoscope.cluster.campaign import Update, Work
 from duoscope.cluster.placement import Placement
 from duoscope.errors import DeadEnd
+from duoscope.progress import notice
 from duoscope.schema.space import Space
 from duoscope.schema.trial import Trial
 from duoscope.schema.tune import TuneJob
@@ -99,18 +100,20 @@ class Campaign:
         ranked = sorted(complete, key=lambda trial: -(trial.score or 0))
         return [trial for place, trial in enumerate(ranked) if place < self.job.finalists or trial.number == 0]
 
-    def begin_recheck(self) -> int:
-        """End the search. Returns how many rechecks are still to run."""
-        self._searching = False
-        if not self.finalists():
-            failed = next(trial for trial in self.trials if trial.error)
-            raise DeadEnd(f"No trial finished. The first to fail was trial {failed.number}: {failed.error}")
-        seeds = range(self.job.seed + 1, self.job.seed + 1 + self.job.recheck)
-        self._waiting = [(trial, seed) for trial in self.finalists() for seed in seeds if seed not in trial.rechecks]
-        return len(self._waiting)
+    def move_on(self) -> bool:
+        """From the search to the rechecks, which so find their actors ready."""
+        if self._searching:
+            self._searching, seeds = False, range(self.job.seed + 1, self.job.seed + 1 + self.job.recheck)
+            self._waiting = [(t, seed) for t in self.finalists() for seed in seeds if seed not in t.rechecks]
+            if self._waiting:
+                notice(f"Rechecking the finalists on fresh seeds: {len(self._waiting)} more runs")
+        return bool(self._waiting)
 
     def winner(self) -> Trial:
         """The best on fresh seeds, where a failure counts as nothing. Of equals, the baseline, else the earliest."""
+        if not self.finalists():
+            failed = next(trial for trial in self.trials if trial.error)
+            raise DeadEnd(f"No trial finished. The first to fail was trial {failed.number}: {failed.error}")
 
         def merit(trial: Trial) -> tuple[float, int]:
             scores = list(trial.rechecks.values()) or [trial.score]

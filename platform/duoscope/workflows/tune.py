@@ -45,9 +45,6 @@ def tune(job: TuneJob) -> dict[str, Any]:
             run_campaign(
                 campaign, campaign.placement, [trial.curve for trial in campaign.trials if trial.state != "running"]
             )
-            if count := campaign.begin_recheck():
-                notice(f"Rechecking the finalists on fresh seeds: {count} more runs")
-                run_campaign(campaign, campaign.placement, [])
 
         trials, winner = campaign.trials, campaign.winner()
         # Only the first rung's score is one that every trial has, pruned or not.
