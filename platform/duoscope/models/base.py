@@ -105,7 +105,7 @@ class Model(ABC):
         answers: list[Classification] = []
         items, images = iter(items), False
         while batch := list(itertools.islice(items, 16)):
-            pictures = self.pictures(batch)
+            pictures = self._pictures(batch)
             found = self.predict(pictures, [text.strip() for _, _, text in batch])
             answers += self.answers([name for name, _, _ in batch], found)
             images = images or any(pictures)
@@ -129,7 +129,7 @@ class Model(ABC):
         if not self.classes:
             raise DuoscopeError(f"{self.name} was built without labels, so it can search but not classify.")
 
-    def pictures(self, items: Sequence[Item]) -> list[Picture | None]:
+    def _pictures(self, items: Sequence[Item]) -> list[Picture | None]:
         def decode(place: int) -> Picture | None:
             name, image, _ = items[place]
             return None if image is None else self.picture(image, name)

@@ -48,12 +48,15 @@ class Team:
         return native and (convolutional or batch // self.size >= 128)
 
 
-def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks, for a process that does nothing but train.
+def keep_freed_memory(keep: bool = True) -> None:
+    """Have glibc reuse large blocks while a process trains, or go back to returning them.
 
     By default it returns each to the kernel, and every step then faults its activations and gradients in anew.
     """
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        ctypes.CDLL(None).mallopt(mmap_max, 0)
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        libc, trim_threshold, mmap_threshold, mmap_max = ctypes.CDLL(None), -1, -3, -4
+        libc.mallopt(mmap_max, 0 if keep else 65536)
+        libc.mallopt(trim_threshold, 2**31 - 1 if keep else 2**26)
+        if not keep:  # any setting stops glibc from raising its thresholds by itself; these are where it would end
+            libc.mallopt(mmap_threshold, 2**25)
+            libc.malloc_trim(0)

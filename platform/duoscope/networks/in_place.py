@@ -1,11 +1,13 @@
 """The training loop in this process, for a job too small to be worth starting workers."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 
 import torch
 
 from duoscope.data.storage import Folder
 from duoscope.networks.checkpoint import Checkpoint, Epoch
+from duoscope.networks.hardware import keep_freed_memory
 from duoscope.networks.loop import Trainer
 from duoscope.networks.plan import Plan
 
@@ -14,7 +16,10 @@ def train_here(plan: Plan, storage: Folder, on_epoch: Callable[[int, Epoch], Non
     """Train, going on from the last whole checkpoint in `storage` if there is one. Returns the trained network."""
     whole = [storage / name for name in storage.names("checkpoint-") if Checkpoint.is_whole(storage / name)]
     last = whole[-1] if whole else None
-    with torch.random.fork_rng([]), torch.enable_grad():  # the caller's own program may use torch
+    keep_freed_memory()
+    # The caller's own program goes on afterwards, and may use torch.
+    with torch.random.fork_rng([]), torch.enable_grad(), ExitStack() as afterwards:
+        afterwards.callback(keep_freed_memory, False)
         trainer = Trainer(plan, Checkpoint.load(last) if last else None)
         for event in trainer.run():
             if not isinstance(event, Checkpoint):

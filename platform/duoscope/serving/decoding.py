@@ -33,8 +33,8 @@ def list_items(fields: ClassifyRequest, names: Sequence[str]) -> list[Item]:
 
 
 def decode(model: Model, items: Sequence[Item], search: SearchOptions | None) -> Task:
-    names, texts = [name for name, _, _ in items], [text.strip() for _, _, text in items]
-    return Task(model, names, model.pictures(items), texts, search)
+    pictures = [None if image is None else model.picture(image, name) for name, image, _ in items]
+    return Task(model, [name for name, _, _ in items], pictures, [text.strip() for _, _, text in items], search)
 
 
 def explain(model: Model, files: Sequence[bytes], names: Sequence[str]) -> Explanation:

@@ -9,16 +9,9 @@ from torch.linalg import vector_norm
 from torch.nn import functional
 
 from duoscope.data.attributes import Attributes
+from duoscope.networks.architecture import Architecture
 from duoscope.networks.losses import Batch, Terms
-from duoscope.networks.models import (
-    Architecture,
-    Backbone,
-    NetworkKind,
-    ScanNetwork,
-    hidden_layer,
-    rebuilt_target,
-    two_layers,
-)
+from duoscope.networks.models import Backbone, NetworkKind, ScanNetwork, hidden_layer, rebuilt_target, two_layers
 from duoscope.networks.reconstruction import reconstruction_errors
 from duoscope.schema.train import LossSettings
 
