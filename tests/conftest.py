@@ -10,15 +10,17 @@ from duoscope.data.phantoms import write_phantoms
 from tests.support import QUICK
 
 #: The files that take longest, which start first so that the processes end together.
-SLOWEST = [f"test_{name}" for name in ("docs", "tune", "http", "page", "privacy", "train", "load", "install")]
+SLOWEST = "docs tune http page privacy train load install build nodes encoders registry commands index evaluate"
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A file's tests run in one process, in order. Two files share a server."""
+    order = {f"test_{name}": place for place, name in enumerate(SLOWEST.split())}
+    items.sort(key=lambda item: order.get(item.path.stem, len(order)))
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(item.path.stem.replace("test_page", "test_http")))
-    items.sort(key=lambda item: SLOWEST.index(item.path.stem) if item.path.stem in SLOWEST else len(SLOWEST))
+        group = f"{item.path.parent.name}-{item.path.stem.replace('test_page', 'test_http')}"
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -31,8 +33,9 @@ def home(tmp_path_factory):
         yield folder
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def ray_running(home):
+    """For a file with several jobs on Ray. It does not outlive the file, since even an idle Ray takes time."""
     with runtime():
         yield
 
@@ -67,7 +70,7 @@ def weights(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def built(ray_running, phantoms, weights):
+def built(home, phantoms, weights):
     """The result of building every kind of feature on the phantoms."""
     features = "paper,timm/test_efficientnet.r160_in1k"
     return duoscope.build(phantoms, "phantoms", features=features, encoder={"weights": weights}, **QUICK)

@@ -92,7 +92,7 @@ def made_small(words):
         settings |= {"network.height": 32, "network.width": 32, "network.hidden": 8}
     if words[0] == "train" and "--from" not in words:
         settings["network.encoder"] = "test_resnet.r160_in1k"
-    return flags(settings | {"tune": {"trials": 2, "recheck": 0}, "run": {"seeds": 0}}.get(words[0], {}))
+    return flags(settings | {"tune": {"trials": 1, "recheck": 0}, "run": {"seeds": 0}}.get(words[0], {}))
 
 
 class Reader:

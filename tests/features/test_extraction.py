@@ -22,7 +22,7 @@ ENCODER = "timm/test_efficientnet.r160_in1k"
 
 
 @pytest.fixture(autouse=True)
-def empty_cache(ray_running, tmp_path, monkeypatch):
+def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("DUOSCOPE_HOME", str(tmp_path / "home"))
 
 

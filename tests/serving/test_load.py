@@ -27,7 +27,7 @@ CLIENTS = 4
 
 
 @pytest.fixture(scope="module")
-def mlflow(ray_running, tmp_path_factory):
+def mlflow(tmp_path_factory):
     """An MLflow server that keeps the artifacts too. Call it to stop it."""
     folder, address = tmp_path_factory.mktemp("mlflow"), f"127.0.0.1:{free_port()}"
     stores = ["--backend-store-uri", f"sqlite:///{folder}/db", "--artifacts-destination", str(folder / "artifacts")]

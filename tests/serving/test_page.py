@@ -116,9 +116,7 @@ def test_a_bad_file_and_a_lost_server_are_explained_and_can_be_retried(http, vis
     expect(page.locator(".hit")).to_have_count(24)
 
 
-def test_behind_a_key_captions_stay_text_and_a_network_shows_its_heat_map(
-    ray_running, phantoms, tmp_path, visit, monkeypatch
-):
+def test_behind_a_key_captions_stay_text_and_a_network_shows_its_heat_map(phantoms, tmp_path, visit, monkeypatch):
     from duoscope.workflows.promotion import promote
 
     rows = read_rows(phantoms)

@@ -17,8 +17,6 @@ from duoscope.workflows.models import list_models, locate
 from duoscope.workflows.promotion import promote
 from tests.support import DUOSCOPE, QUICK, QUICK_FLAGS, assert_alike, read_rows, write_rows
 
-pytestmark = pytest.mark.usefixtures("ray_running")
-
 
 def build(tmp_path, rows, features="cld,text", **settings):
     return duoscope.build(
@@ -203,7 +201,9 @@ def test_a_class_that_had_no_captions_is_not_ruled_out_by_one(tmp_path, phantoms
     assert model.classify(rows[6]["image"], text="Synthetic image showing a cyst")[0]["label"] == "MC"
 
 
-def test_a_search_on_ray_resumes_without_repeating_a_trial_and_equals_one_in_place(tmp_path, phantoms, monkeypatch):
+def test_a_search_on_ray_resumes_without_repeating_a_trial_and_equals_one_in_place(
+    ray_running, tmp_path, phantoms, monkeypatch
+):
     from duoscope.cluster import svm_search
 
     monkeypatch.setattr(classifier, "FEWEST_ROWS_FOR_RAY", 0)

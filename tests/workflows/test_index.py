@@ -86,7 +86,7 @@ def test_an_export_says_what_it_carries_and_can_leave_the_index_out(pipeline, ph
     assert duoscope.index(tmp_path / "bare", phantoms, "refilled")["items"] == 96
 
 
-def test_bulk_scoring_on_ray_and_off_it_keeps_order_text_and_errors(pipeline, phantoms, tmp_path):
+def test_bulk_scoring_on_ray_and_off_it_keeps_order_text_and_errors(ray_running, pipeline, phantoms, tmp_path):
     rows = read_rows(phantoms)
     rows[1]["id"], rows[2]["id"], rows[70]["image"] = "=1+1", "-7", str(tmp_path / "broken.jpg")
     Path(rows[70]["image"]).write_bytes(b"\xff\xd8 cut short")
@@ -103,7 +103,7 @@ def test_bulk_scoring_on_ray_and_off_it_keeps_order_text_and_errors(pipeline, ph
         assert (row["label"], float(row["p_MC"])) == ("MC", pytest.approx(expected["probabilities"]["MC"], abs=1e-5))
 
 
-def test_the_fusion_is_tuned_on_some_topics_and_reported_on_the_others(ray_running, phantoms, tmp_path):
+def test_the_fusion_is_tuned_on_some_topics_and_reported_on_the_others(phantoms, tmp_path):
     """These users want the image's class, whatever the word, which the shipped settings do not expect."""
     rows, words = read_rows(phantoms), ["cyst", "nodule", "calcification", "small", "round", "solitary"]
     topics = [{"id": n, "text": words[n % 6], "images": rows[n]["image"]} for n in range(12)]

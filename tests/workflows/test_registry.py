@@ -23,7 +23,7 @@ TINY = {"model": "pixel", "network": {"height": 16, "width": 16, "hidden": 16}, 
 
 
 @pytest.fixture(autouse=True)
-def own_home(ray_running, tmp_path, monkeypatch):
+def own_home(tmp_path, monkeypatch):
     monkeypatch.setenv("DUOSCOPE_HOME", str(folder := tmp_path / "home"))
     return folder
 
