@@ -4,6 +4,7 @@ import os
 import secrets
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -60,6 +61,8 @@ class Network:
     def start(self, name, arguments, variables=(), **options):
         with (self.folder / "logs" / f"{name}.log").open("a") as log:
             environment = self.base | self.credentials | {"HOME": str(self.folder / "services")} | dict(variables)
+            # As for anything that a script starts in the background.
+            options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_IGN)
             self.processes[name] = subprocess.Popen(
                 list(map(str, arguments)), env=environment, stdout=log, stderr=log, start_new_session=True, **options
             )

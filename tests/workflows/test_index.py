@@ -10,6 +10,7 @@ from duoscope import DuoscopeError
 from duoscope.data.phantoms import write_phantoms
 from duoscope.search import blocks
 from duoscope.workflows.export import export
+from duoscope.workflows.promotion import promote
 from duoscope.workflows.scoring import classify_to_file
 from tests.support import QUICK, assert_alike, command_json, read_rows, write_rows
 
@@ -36,6 +37,7 @@ def test_a_changed_index_extracts_only_what_is_new_shares_the_rest_and_equals_a_
     assert (third["items"], third["extracted"]) == (fresh["items"], 0)
     assert_alike(answers(third["model"], new[1]["image"]), answers("fresh", new[1]["image"]))
     assert len(duoscope.load(first["model"]).index) == 96
+    assert promote(third["model"])["note"] == "It classifies as changing:1 does."
 
     old, last = (duoscope.load(version["model"]).files for version in (first, third))
     shared = {name for name in old.manifest.files if old.file(name).path.samefile(last.file(name).path)}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 import traceback
 from dataclasses import asdict
@@ -41,6 +42,8 @@ def carry_out(submission: dict[str, Any]) -> dict[str, Any]:
 
 def main() -> int:
     stop_gently()
+    # `jobs stop` sends this, and a Ray that a script started in the background would have us ignore it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     submission = json.loads(Path(sys.argv[1]).read_bytes())
     try:
         # Ray shares the working folder between jobs that have the same submission.

@@ -125,7 +125,7 @@ class Training:
             trial = SvmTrial(machine, gamma, tuple(costs), tuple(folds))
             searches[machine].earlier[trial] = np.array(accuracies)
             publish(trial, np.array(accuracies))
-        with step(f"Searching C and gamma for {len(problems)} SVMs"):
+        with step("Searching C and gamma"):
             if self.on_ray:
                 from duoscope.cluster.svm_search import search_svms
 

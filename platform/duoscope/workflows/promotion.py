@@ -46,7 +46,10 @@ def promote(reference: str, data: DataSettings | None = None, *, force: bool = F
         champion = open_model(reigning.folder(), str(reigning))
         if (lost := champion.abilities() - candidate.abilities()) and not force:
             raise Worse(f"{reigning} can {' and '.join(sorted(lost))}, and {version} cannot. To go on, add --force.")
-        comparison, note = compare(candidate, champion, data), None
+        if _classifier(candidate) == _classifier(champion):
+            comparison, note = None, f"It classifies as {reigning} does."
+        else:
+            comparison, note = compare(candidate, champion, data), None
     except DuoscopeError as error:
         if isinstance(error, Worse) or (data and not force):
             raise
@@ -56,6 +59,13 @@ def promote(reference: str, data: DataSettings | None = None, *, force: bool = F
     registry.crown(version, [*registry.earlier_champions(version.name), reigning.number])
     note = _described(comparison, version, reigning) if comparison else note
     return {"model": str(version), "previous": str(reigning), "comparison": comparison, "note": note}
+
+
+def _classifier(model: Model) -> tuple[Any, ...]:
+    """All that shapes its classifications, which a change of index leaves alone."""
+    manifest = model.files.manifest
+    files = {name: digest for name, digest in manifest.files.items() if not name.startswith(("index/", "splits."))}
+    return files, {key: value for key, value in manifest.model.items() if key != "job"}
 
 
 def _described(comparison: dict[str, Any], candidate: object, champion: object) -> str:
