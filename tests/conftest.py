@@ -7,7 +7,7 @@ import duoscope
 import duoscope.startup
 from duoscope.cluster.runtime import runtime
 from duoscope.data.phantoms import write_phantoms
-from tests.support import QUICK
+from tests.support import QUICK, save_random_weights
 
 #: The files that take longest, which start first so that the processes end together.
 SLOWEST = "docs tune http page privacy train load install build nodes encoders registry commands index evaluate"
@@ -55,17 +55,9 @@ def phantoms(tmp_path_factory):
 @pytest.fixture(scope="session")
 def weights(tmp_path_factory):
     """A folder of seeded random weights for timm's smallest networks, so that no test needs the hub."""
-    import timm
-    import torch
-    from safetensors.torch import save_file
-
     folder = tmp_path_factory.mktemp("weights")
     for name in ("test_efficientnet.r160_in1k", "test_vit.r160_in1k", "test_resnet.r160_in1k"):
-        torch.manual_seed(0)
-        network = timm.create_model(name)
-        for _ in range(20):  # gives the batch norms statistics
-            network(torch.randn(2, 3, 160, 160))
-        save_file(network.state_dict(), folder / f"{name}.safetensors")
+        save_random_weights(name, folder, (2, 3, 160, 160))
     return folder
 
 

@@ -41,6 +41,19 @@ def check_image(source):
     return frame.digest
 
 
+def save_random_weights(name, folder, shape):
+    """Seeded weights for a timm network, whose batch norms have seen batches of `shape`."""
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    network = timm.create_model(name)
+    for _ in range(20):
+        network(torch.randn(shape))
+    save_file(network.state_dict(), folder / f"{name}.safetensors")
+
+
 def read_rows(manifest):
     with manifest.open(newline="", encoding="utf-8") as file:
         return [row | {"image": str(manifest.parent / row["image"])} for row in csv.DictReader(file)]

@@ -19,7 +19,7 @@ import duoscope
 from duoscope.cli.main import app
 from duoscope.data.phantoms import write_phantoms
 from duoscope.schema.build import DEFAULT_FEATURES
-from tests.support import QUICK_FLAGS, flags, read_rows, served, wait_until, write_rows
+from tests.support import QUICK_FLAGS, flags, read_rows, save_random_weights, served, wait_until, write_rows
 
 ROOT = Path(__file__).parents[1]
 ENCODER = DEFAULT_FEATURES[0].removeprefix("timm/")
@@ -44,10 +44,6 @@ def blocks(page):
 @pytest.fixture(scope="module")
 def files(tmp_path_factory, weights):
     """The reader's working folder."""
-    import timm
-    import torch
-    from safetensors.torch import save_file
-
     folder = tmp_path_factory.mktemp("reader")
     rows = read_rows(write_phantoms(folder / "phantoms", 112))
     for number, row in enumerate(rows):
@@ -71,11 +67,7 @@ def files(tmp_path_factory, weights):
     (folder / "qrels.txt").write_text("".join(judged))
 
     shutil.copytree(weights, folder / "weights")
-    torch.manual_seed(0)
-    network = timm.create_model(ENCODER)
-    for _ in range(20):  # gives the batch norms statistics
-        network(torch.randn(4, 3, 32, 32))
-    save_file(network.state_dict(), folder / f"weights/{ENCODER}.safetensors")
+    save_random_weights(ENCODER, folder / "weights", (4, 3, 32, 32))
     return folder
 
 
