@@ -18,9 +18,9 @@ from torch.nn import functional
 
 import duoscope
 from duoscope.cluster.runtime import quietly, runtime
-from duoscope.schema.space import Space
+from duoscope.config.space import Space
 from duoscope.workflows.jobs import make_job
-from duoscope.workflows.planning import Study
+from duoscope.workflows.train.prepare import Study
 
 
 def usual_trial(config: dict[str, Any], plan: Any, paths: list[list[str]]) -> dict[str, float]:

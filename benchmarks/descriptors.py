@@ -7,11 +7,11 @@ to open and load the same JPEGs. This times Pillow and our descriptors, so `rati
 from harness import parser, report, timed
 from PIL import Image
 
-from duoscope.data.images import Preprocessing
-from duoscope.data.reading import read_collection
+from duoscope.config.jobs.base import DataSettings
+from duoscope.data.images.decode import Preprocessing
+from duoscope.data.load import read_collection
 from duoscope.features.base import Picture
 from duoscope.features.registry import feature_class
-from duoscope.schema.job import DataSettings
 
 LIRE_OVER_PILLOW = 16.6
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 import duoscope
 from duoscope.data.collection import Collection
 from duoscope.features.base import unit_rows
-from duoscope.search.column import Column
-from duoscope.search.index import Index
-from duoscope.search.postings import Postings
+from duoscope.search.index.column import Column
+from duoscope.search.index.index import Index
+from duoscope.search.index.postings import Postings
 
 #: A copy's cosine with its original is about 0.8, as a real figure's is with its nearest neighbour.
 NOISE = 0.75

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from duoscope.data.phantoms import FINDINGS, draw_phantom
+from duoscope.data.images.phantoms import FINDINGS, draw_phantom
 
 _KINDS = ("CT", "XR", "US", "MC")
 

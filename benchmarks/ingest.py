@@ -22,10 +22,10 @@ from harness import report, scratch_workspace, timed
 from joblib import cpu_count
 from PIL import Image
 
-from duoscope.data.images import Preprocessing
-from duoscope.data.reading import read_collection
-from duoscope.schema.job import DataSettings
-from duoscope.workflows.inspect import inspect
+from duoscope.config.jobs.base import DataSettings
+from duoscope.data.images.decode import Preprocessing
+from duoscope.data.load import read_collection
+from duoscope.workflows.apply.inspect import inspect
 
 SIDE, SHARD = 256, 500
 FORK = multiprocessing.get_context("fork")

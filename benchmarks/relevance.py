@@ -18,7 +18,7 @@ from duoscope.data.topics import read_judgments, read_topics
 from duoscope.evaluation.retrieval import Runs
 from duoscope.evaluation.trec import Judge
 from duoscope.search.evidence import Source
-from duoscope.search.fusion import similarity, weighted_sum
+from duoscope.search.ranking.paper import similarity, weighted_sum
 
 REWORDED = dict(
     pair.split("=")

@@ -21,9 +21,9 @@ from harness import parser, report, scratch_workspace, timed
 
 import duoscope
 from duoscope.data.topics import read_topics
-from duoscope.search.blend import blend
 from duoscope.search.evidence import Evidence, Source
-from duoscope.search.ranking import Dot
+from duoscope.search.ranking.blend import blend
+from duoscope.search.ranking.top_k import Dot
 
 K = 100
 #: Its kind, its vectors and text, and its class probabilities.

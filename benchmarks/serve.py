@@ -17,8 +17,8 @@ from harness import PORT, parser, report, running, scratch_workspace, timed
 from load import at_rate, encoded, for_seconds, steady
 
 import duoscope
+from duoscope.config.search import SearchOptions
 from duoscope.data.topics import read_topics
-from duoscope.schema.search import SearchOptions
 from duoscope.search.evidence import Source
 
 CLIENTS = 16

@@ -13,18 +13,18 @@ from scipy import sparse
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.svm import SVC
 
-from duoscope.classify.distances import Scaler
-from duoscope.classify.selection import Surface, SvmSearch, best_setting
-from duoscope.classify.svm import SvmProblem
-from duoscope.cluster.extract import fill_cache
+from duoscope.classify.svm.distances import Scaler
+from duoscope.classify.svm.machine import SvmProblem
+from duoscope.classify.svm.selection import Surface, SvmSearch, best_setting
+from duoscope.cluster.executors.extract import fill_cache
 from duoscope.cluster.runtime import runtime
-from duoscope.data.images import Preprocessing
-from duoscope.data.reading import load_collection
+from duoscope.config.space import fill_svm_grid
+from duoscope.data.images.decode import Preprocessing
+from duoscope.data.load import load_collection
 from duoscope.data.splits import SplitRecord, assign_splits
 from duoscope.features.extraction import Extraction
 from duoscope.features.registry import feature_class
-from duoscope.schema.space import fill_svm_grid
-from duoscope.workflows.classifier import Training
+from duoscope.workflows.build.fit_svms import Training
 from duoscope.workflows.jobs import make_job
 
 SAME_GRID = [0.25, 0.5, 1, 2, 4], [0.5, 2, 8, 32, 128]
@@ -55,7 +55,7 @@ def grid_search(problem: SvmProblem, gammas: list[float], costs: list[float]) ->
 
 
 def search(problems: dict[str, SvmProblem], gammas: Any, costs: Any, refine: bool) -> dict[str, Any]:
-    from duoscope.cluster.svm_search import search_svms
+    from duoscope.cluster.executors.svm_search import search_svms
 
     searches = {name: SvmSearch(name, gammas, costs, one.scored_folds, refine) for name, one in problems.items()}
     search_svms(problems, searches, lambda *_: None)

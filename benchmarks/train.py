@@ -18,10 +18,10 @@ from plain_torch import Jpegs, dual_stream_loss, normalised
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
-from duoscope.data.cache import VectorCache
-from duoscope.networks.hardware import Team, keep_freed_memory
-from duoscope.networks.loop import Trainer
-from duoscope.networks.plan import Plan
+from duoscope.networks.training.distributed import Team, keep_freed_memory
+from duoscope.networks.training.loop import Trainer
+from duoscope.networks.training.plan import Plan
+from duoscope.storage.vector_cache import VectorCache
 
 #: Each model's batch, and how many steps are timed after the first two.
 MODELS = {"dual-stream": (256, 6), "inception": (16, 2)}
@@ -102,7 +102,7 @@ def peak(plan: Plan) -> float:
 
 def main() -> None:
     from duoscope.workflows.jobs import make_job
-    from duoscope.workflows.planning import Study
+    from duoscope.workflows.train.prepare import Study
 
     options = parser(__doc__, "oct")
     options.add_argument("--model", choices=MODELS)

@@ -21,7 +21,7 @@ class Usual:
         from sklearn.calibration import CalibratedClassifierCV
         from sklearn.svm import SVC
 
-        from duoscope.networks.stages import StageProbe
+        from duoscope.networks.inference.feature_taps import StageProbe
         from duoscope.serving.deployment import bind_grpc_to_this_node
 
         bind_grpc_to_this_node()

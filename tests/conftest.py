@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 import duoscope
-import duoscope.startup
+import duoscope.host.startup
 from duoscope.cluster.runtime import runtime
-from duoscope.data.phantoms import write_phantoms
+from duoscope.data.images.phantoms import write_phantoms
 from tests.support import QUICK, save_random_weights
 
 #: The files that take longest, which start first so that the processes end together.

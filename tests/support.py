@@ -12,7 +12,7 @@ from contextlib import contextmanager
 import httpx
 import psutil
 
-from duoscope.data.images import check_frame, open_frame
+from duoscope.data.images.decode import check_frame, open_frame
 
 QUICK = {"svm": {"C": [1, 10], "gamma": [0.5], "folds": 3}, "concept": {"words": 32}}
 DUOSCOPE = [sys.executable, "-m", "duoscope"]

@@ -17,8 +17,8 @@ import yaml
 
 import duoscope
 from duoscope.cli.main import app
-from duoscope.data.phantoms import write_phantoms
-from duoscope.schema.build import DEFAULT_FEATURES
+from duoscope.config.jobs.build import DEFAULT_FEATURES
+from duoscope.data.images.phantoms import write_phantoms
 from tests.support import QUICK_FLAGS, flags, read_rows, save_random_weights, served, wait_until, write_rows
 
 ROOT = Path(__file__).parents[1]

@@ -12,7 +12,7 @@ import jsonschema
 import pytest
 import yaml
 
-from duoscope.schema.serve import ReplicaSettings
+from duoscope.config.jobs.serve import ReplicaSettings
 from duoscope.serving.launch import SWITCHES
 
 INFRA = Path(__file__).parents[1] / "infra"

@@ -10,10 +10,10 @@ import pytest
 
 import duoscope
 from duoscope import DuoscopeError
+from duoscope.config.jobs.train import TrainJob
 from duoscope.features.registry import feature_class
 from duoscope.networks.models import network_kind
-from duoscope.schema.train import TrainJob
-from duoscope.workflows.export import export
+from duoscope.workflows.registry.export import export
 from tests.support import QUICK, read_rows
 
 PAGE = Path(__file__).parents[1] / "docs/extending.md"

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 import duoscope
-from duoscope.schema import stored
+from duoscope.storage import model_format
 from tests.support import assert_alike
 
 STORED = Path(__file__).with_name("stored")
 
 
-@pytest.mark.parametrize("number", range(1, stored.FORMAT + 1))
+@pytest.mark.parametrize("number", range(1, model_format.FORMAT + 1))
 def test_a_released_format_opens_whole_and_answers_as_it_did(number, tmp_path):
     folder = STORED / f"format-{number}"
     expected, query = json.loads((folder / "answers.json").read_text()), (folder / "query.png").read_bytes()
@@ -34,9 +34,13 @@ def test_a_released_format_opens_whole_and_answers_as_it_did(number, tmp_path):
 
 
 def test_a_large_file_is_hashed_once_and_again_when_it_has_changed(tmp_path, monkeypatch):
-    folder, digest, hashed = shutil.copytree(STORED / "format-2/pipeline", tmp_path / "copy"), stored.file_digest, []
-    monkeypatch.setattr(stored, "_ALWAYS_HASHED_BYTES", 0)
-    monkeypatch.setattr(stored, "file_digest", lambda path: hashed.append(path) or digest(path))
+    folder, digest, hashed = (
+        shutil.copytree(STORED / "format-2/pipeline", tmp_path / "copy"),
+        model_format.file_digest,
+        [],
+    )
+    monkeypatch.setattr(model_format, "_ALWAYS_HASHED_BYTES", 0)
+    monkeypatch.setattr(model_format, "file_digest", lambda path: hashed.append(path) or digest(path))
     duoscope.load(folder).search("cyst")
     first = len(hashed)
     duoscope.load(folder).search("cyst")

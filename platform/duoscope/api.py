@@ -6,8 +6,8 @@ Any job setting is a keyword argument: `build("figures.csv", name="figures", svm
 from pathlib import Path
 from typing import Any
 
-from duoscope.schema.job import DataSettings
-from duoscope.schema.settings import assign
+from duoscope.config.jobs.base import DataSettings
+from duoscope.config.settings import assign
 
 Result = dict[str, Any]
 
@@ -36,7 +36,7 @@ def run(job: str | Path | None, /, **settings: Any) -> Result:
 
 def inspect(data: str | Path, **settings: Any) -> Result:
     """What would be read from `data`, and every problem. `settings` are those of a job's `data`."""
-    from duoscope.workflows.inspect import inspect
+    from duoscope.workflows.apply.inspect import inspect
 
     return inspect(DataSettings.parse(assign({"path": data}, settings)))
 
@@ -49,24 +49,24 @@ def index(model: str | Path, data: str | Path | None = None, name: str | None = 
 
 def embed(model: str | Path, data: str | Path, out: str | Path, **settings: Any) -> Result:
     """Write the vectors of `data`'s items to the Parquet file `out`. `settings` are those of a job's `data`."""
-    from duoscope.workflows.embed import embed
+    from duoscope.workflows.apply.embed import embed
 
     return embed(model, DataSettings.parse(assign({"path": data}, settings)), Path(out))
 
 
 def evaluate(model: str | Path, data: str | Path | None = None, **settings: Any) -> Result:
     """Metrics and a report on `data`'s test rows, or on the model's own, and on `topics` with their `qrels`."""
-    from duoscope.schema.evaluate import Evaluation
+    from duoscope.config.jobs.evaluate import Evaluation
 
     evaluation = Evaluation.parse(_with_data(data, settings) if data else assign({}, settings))
-    from duoscope.workflows.evaluate import evaluate
+    from duoscope.workflows.apply.evaluate import evaluate
 
     return evaluate(model, evaluation)
 
 
 def load(model: str | Path, threshold: float | None = None) -> Any:
     """Open `NAME`, `NAME:3`, `NAME@alias` or an exported folder, to `classify` and `search` with it."""
-    from duoscope.workflows.models import load
+    from duoscope.workflows.registry.resolve import load
 
     return load(model, threshold)
 

@@ -9,12 +9,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.svm import SVC
 
-from duoscope.classify.coupling import couple, fit_sigmoids
-from duoscope.classify.distances import Scaler, squared_distances
 from duoscope.classify.labels import Labels
-from duoscope.classify.nystroem import fit_nystroem
-from duoscope.classify.selection import SvmSearch, best_setting
-from duoscope.classify.svm import SvmProblem
+from duoscope.classify.svm.coupling import couple, fit_sigmoids
+from duoscope.classify.svm.distances import Scaler, squared_distances
+from duoscope.classify.svm.machine import SvmProblem
+from duoscope.classify.svm.nystroem import fit_nystroem
+from duoscope.classify.svm.selection import SvmSearch, best_setting
 
 
 def problem(blocks, targets, folds):

@@ -5,14 +5,14 @@ import pytest
 import torch
 
 from duoscope import DuoscopeError
-from duoscope.data.storage import Folder
+from duoscope.storage.job_storage import Folder
 from tests.networks.plans import small_plan, trained
 
 pytestmark = pytest.mark.usefixtures("ray_running")
 
 
 def test_two_workers_make_the_updates_of_one_and_one_that_is_killed_comes_back(tmp_path):
-    from duoscope.cluster.train import train_on_ray
+    from duoscope.cluster.executors.train import train_on_ray
 
     # 13 rows a batch and 11 to validate: neither divides by two.
     plan = small_plan(tmp_path, "dual-stream", regularised=False, workers=2, checkpoint_seconds=0)

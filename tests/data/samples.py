@@ -8,9 +8,9 @@ from PIL import Image
 from pydicom import Dataset, dcmwrite, uid
 from pydicom.dataset import FileMetaDataset
 
-from duoscope.data.images import Preprocessing
-from duoscope.data.reading import load_collection, read_collection
-from duoscope.schema.job import DataSettings
+from duoscope.config.jobs.base import DataSettings
+from duoscope.data.images.decode import Preprocessing
+from duoscope.data.load import load_collection, read_collection
 
 
 def read(path, **settings):

@@ -11,9 +11,9 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 
 from duoscope import DuoscopeError
-from duoscope.data.images import BadImage, Limits, open_frames
+from duoscope.config.jobs.base import DataSettings
+from duoscope.data.images.decode import BadImage, Limits, open_frames
 from duoscope.data.splits import SplitRecord, assign_splits
-from duoscope.schema.job import DataSettings
 from tests.data.samples import dataset, dicom, grey, load, pixels, saved, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -5,9 +5,9 @@ import pytest
 
 import duoscope
 from duoscope import DuoscopeError
-from duoscope.data import archives, files
+from duoscope.config.jobs.base import DataSettings
 from duoscope.data.collection import DIGEST
-from duoscope.schema.job import DataSettings
+from duoscope.storage import archives, files
 from tests.data.samples import grey, load, read, saved, write, zipped
 
 KERMANY = {

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from duoscope.data.images import BadImage, Preprocessing
+from duoscope.data.images.decode import BadImage, Preprocessing
 from tests.data.samples import grey, pixels, saved
 from tests.support import check_image
 

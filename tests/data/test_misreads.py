@@ -3,12 +3,12 @@
 import pytest
 
 from duoscope import DuoscopeError
-from duoscope.data import markup
+from duoscope.config.jobs.base import DataSettings
 from duoscope.data.collection import Collection
-from duoscope.data.listing import Listing
-from duoscope.data.reading import read_collection
+from duoscope.data.load import read_collection
+from duoscope.data.sources.listing import Listing
+from duoscope.data.tables import xml_records
 from duoscope.data.topics import read_judgments
-from duoscope.schema.job import DataSettings
 
 
 def folder_of(root, folders):
@@ -85,7 +85,7 @@ def test_images_of_one_name_are_told_apart_by_their_folders():
 
 
 def test_xml_records_cannot_multiply_what_lies_beside_them(tmp_path, monkeypatch):
-    monkeypatch.setattr(markup, "MAX_BYTES", 20_000)
+    monkeypatch.setattr(xml_records, "MAX_BYTES", 20_000)
     figures = "<figure><caption>a</caption></figure><licence>CC BY 4.0</licence>" * 100
     (path := tmp_path / "set.xml").write_text(f"<set>{figures}</set>")
     with pytest.raises(DuoscopeError, match="takes in the elements beside it"):

@@ -6,8 +6,8 @@ from pyarrow import parquet
 
 import duoscope
 from duoscope import DuoscopeError
-from duoscope.data.reading import load_collection
-from duoscope.schema.job import DataSettings
+from duoscope.config.jobs.base import DataSettings
+from duoscope.data.load import load_collection
 from tests.data.samples import read
 from tests.support import read_rows, write_rows
 

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from duoscope import DuoscopeError
+from duoscope.config.jobs.base import DataSettings
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.data.splits import SplitRecord, assign_splits, deal, find_leaks, settle_leaks
-from duoscope.schema.job import DataSettings
 
 DATA = DataSettings(path="unused")
 ROWS = st.lists(st.tuples(st.sampled_from(["a", "b", None]), st.integers(0, 30), st.integers(0, 300)), min_size=1)

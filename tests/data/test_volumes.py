@@ -3,10 +3,10 @@ import pytest
 from PIL import Image
 
 from duoscope import DuoscopeError
-from duoscope.data import files
 from duoscope.data.collection import DIGEST
-from duoscope.data.images import BadImage, Limits, Preprocessing
+from duoscope.data.images.decode import BadImage, Limits, Preprocessing
 from duoscope.data.inputs import frames_of, gather_items, volumes
+from duoscope.storage import files
 from tests.data.samples import dicom, grey, load, pixels, saved, stack, write
 from tests.support import check_image
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from duoscope.data.images import Preprocessing
+from duoscope.data.images.decode import Preprocessing
 from duoscope.features.base import Picture
 from duoscope.features.registry import feature_class
 

@@ -9,7 +9,7 @@ import torch
 
 import duoscope
 from duoscope import DuoscopeError
-from duoscope.workflows.export import export
+from duoscope.workflows.registry.export import export
 from tests.support import QUICK, command_json, read_rows, write_rows
 
 SENTENCES = "sentence/all-MiniLM-L6-v2"

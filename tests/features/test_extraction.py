@@ -6,15 +6,15 @@ import pytest
 from PIL import Image
 
 from duoscope import DuoscopeError
-from duoscope.cluster import extract
-from duoscope.cluster.extract import fill_cache
-from duoscope.data.images import Preprocessing
-from duoscope.data.reading import load_collection
-from duoscope.features.cld import ColorLayout
-from duoscope.features.encoder import Encoder
+from duoscope.cluster.executors import extract
+from duoscope.cluster.executors.extract import fill_cache
+from duoscope.config.jobs.base import DataSettings
+from duoscope.data.images.decode import Preprocessing
+from duoscope.data.load import load_collection
+from duoscope.features.descriptors.cld import ColorLayout
+from duoscope.features.encoders.timm import Encoder
 from duoscope.features.extraction import Extraction
 from duoscope.features.registry import feature_class
-from duoscope.schema.job import DataSettings
 from duoscope.workflows.jobs import make_job
 from tests.support import read_rows
 

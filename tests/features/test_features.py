@@ -9,13 +9,13 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from duoscope import DuoscopeError
-from duoscope.data.images import Preprocessing
+from duoscope.data.images.decode import Preprocessing
 from duoscope.features.base import Picture
 from duoscope.features.extraction import Chunk
 from duoscope.features.registry import FEATURES, feature_class, load_feature, save_feature
-from duoscope.networks.compiled import graphs_folder
-from duoscope.networks.stages import fold_batch_norms
-from duoscope.schema.stored import ModelReader, ModelWriter
+from duoscope.networks.inference.feature_taps import fold_batch_norms
+from duoscope.networks.inference.onnx_runtime import graphs_folder
+from duoscope.storage.model_format import ModelReader, ModelWriter
 from duoscope.workflows.jobs import make_job
 from tests.support import read_rows
 

@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 import duoscope
-from duoscope.data.phantoms import write_phantoms
+from duoscope.data.images.phantoms import write_phantoms
 from duoscope.tracking.store import client
 from tests.multinode.network import ADDRESS, HEAD, Network, answers
 from tests.support import DUOSCOPE, assert_alike, command, command_json, read_rows, wait_until, write_rows

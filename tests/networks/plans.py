@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from duoscope.config.jobs.train import LoopSettings, LossSettings
 from duoscope.data.attributes import Attributes
-from duoscope.data.cache import VectorCache
-from duoscope.data.storage import Folder
 from duoscope.networks.architecture import Architecture
-from duoscope.networks.checkpoint import Checkpoint
-from duoscope.networks.loop import Trainer
-from duoscope.networks.plan import Plan, Rows
-from duoscope.schema.train import LoopSettings, LossSettings
+from duoscope.networks.training.checkpoint import Checkpoint
+from duoscope.networks.training.loop import Trainer
+from duoscope.networks.training.plan import Plan, Rows
+from duoscope.storage.job_storage import Folder
+from duoscope.storage.vector_cache import VectorCache
 
 ENCODER = "test_resnet.r160_in1k"
 

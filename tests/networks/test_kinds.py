@@ -6,13 +6,13 @@ import torch
 from PIL import Image
 
 from duoscope import DuoscopeError
+from duoscope.config.network_kinds import NETWORKS
 from duoscope.features.base import Picture, unit_rows
-from duoscope.features.network import NetworkFeature
+from duoscope.features.encoders.network import NetworkFeature
 from duoscope.networks.architecture import head_layers
 from duoscope.networks.models import network_kind, rebuilt_target, standardise
-from duoscope.schema.networks import NETWORKS
 from duoscope.workflows.jobs import make_job
-from duoscope.workflows.planning import Study
+from duoscope.workflows.train.prepare import Study
 from tests.networks.plans import ENCODER, small_plan, trained
 
 

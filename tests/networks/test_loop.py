@@ -7,12 +7,12 @@ import torch
 from PIL import Image
 
 from duoscope import DuoscopeError
-from duoscope.data.storage import Folder
-from duoscope.networks import loop
-from duoscope.networks.augmentation import DRAWS, augment
-from duoscope.networks.checkpoint import Checkpoint, best_validation
-from duoscope.networks.loop import Trainer
 from duoscope.networks.scans import resize_scan
+from duoscope.networks.training import loop
+from duoscope.networks.training.augmentation import DRAWS, augment
+from duoscope.networks.training.checkpoint import Checkpoint, best_validation
+from duoscope.networks.training.loop import Trainer
+from duoscope.storage.job_storage import Folder
 from tests.networks.plans import ENCODER, small_plan, trained
 
 MODELS = [("pixel", None), ("single-stream", None), ("dual-stream", None), ("inception-attributes", ENCODER)]
@@ -66,7 +66,7 @@ def test_a_loss_that_is_not_a_number_is_explained(tmp_path):
 
 
 def test_the_loop_imports_neither_ray_nor_mlflow():
-    check = "import sys, duoscope.networks.loop; sys.exit('ray' in sys.modules or 'mlflow' in sys.modules)"
+    check = "import sys, duoscope.networks.training.loop; sys.exit('ray' in sys.modules or 'mlflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch import nn
 
+from duoscope.networks.kinds.reconstruction import reconstruction_errors
 from duoscope.networks.losses import Batch
 from duoscope.networks.models import rebuilt_target
-from duoscope.networks.reconstruction import reconstruction_errors
 from tests.networks.plans import ENCODER, small_plan
 
 COUNTS = torch.tensor([27, 18, 8])

@@ -7,22 +7,22 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from duoscope.config.search import BlendSettings, SearchOptions
 from duoscope.data.collection import Collection
-from duoscope.data.images import Preprocessing
+from duoscope.data.images.decode import Preprocessing
 from duoscope.data.splits import SplitRecord
 from duoscope.data.vectors import Vectors
 from duoscope.features.base import unit_rows
-from duoscope.features.cld import ColorLayout
-from duoscope.features.concept import Concepts
+from duoscope.features.descriptors.cld import ColorLayout
+from duoscope.features.descriptors.concept import Concepts
 from duoscope.features.text import Keywords
 from duoscope.models.loading import open_model
 from duoscope.models.pipeline import Pipeline
-from duoscope.schema.search import BlendSettings, SearchOptions
-from duoscope.search import blocks
 from duoscope.search.evidence import Source
-from duoscope.search.index import Index
-from duoscope.search.ranking import Dot
-from duoscope.search.storage import index_column
+from duoscope.search.index import blocks
+from duoscope.search.index.index import Index
+from duoscope.search.index.storage import index_column
+from duoscope.search.ranking.top_k import Dot
 from tests.support import assert_alike
 
 WORDS = ["cyst", "liver", "thrombus", "thrombosis", "renal", "öde", "mass", "left"]

@@ -4,7 +4,7 @@ from PIL import Image
 
 import duoscope
 from duoscope import DuoscopeError
-from duoscope.search.naming import named_classes
+from duoscope.search.ranking.class_terms import named_classes
 from tests.support import read_rows, write_rows
 
 

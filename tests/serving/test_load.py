@@ -18,9 +18,9 @@ import yaml
 import duoscope
 from benchmarks.load import encoded, for_seconds, steady
 from duoscope.tracking import registry
-from duoscope.workflows.export import export
-from duoscope.workflows.promotion import promote, rollback
-from duoscope.workflows.purge import purge
+from duoscope.workflows.registry.export import export
+from duoscope.workflows.registry.promotion import promote, rollback
+from duoscope.workflows.registry.purge import purge
 from tests.support import QUICK, command, free_port, read_rows, served, wait_until, write_rows
 
 CLIENTS = 4
@@ -186,7 +186,7 @@ def test_another_interface_needs_a_key():
 def test_the_configs_pass_rays_schema_and_ours(path):
     from ray.serve.schema import ServeDeploySchema
 
-    from duoscope.schema.serve import ReplicaSettings
+    from duoscope.config.jobs.serve import ReplicaSettings
 
     [application] = ServeDeploySchema.model_validate(yaml.safe_load(path.read_text())).applications
     assert ReplicaSettings.parse(application.args).model

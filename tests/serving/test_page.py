@@ -117,7 +117,7 @@ def test_a_bad_file_and_a_lost_server_are_explained_and_can_be_retried(http, vis
 
 
 def test_behind_a_key_captions_stay_text_and_a_network_shows_its_heat_map(phantoms, tmp_path, visit, monkeypatch):
-    from duoscope.workflows.promotion import promote
+    from duoscope.workflows.registry.promotion import promote
 
     rows = read_rows(phantoms)
     rows[0] |= {"id": "a/b #1?<i>", "caption": MARKUP, "finding": MARKUP}

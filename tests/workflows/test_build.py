@@ -8,13 +8,13 @@ import pytest
 
 import duoscope
 from duoscope import DuoscopeError
-from duoscope.data.phantoms import write_phantoms
-from duoscope.schema.stored import MANIFEST, ModelReader
+from duoscope.data.images.phantoms import write_phantoms
+from duoscope.storage.model_format import MANIFEST, ModelReader
 from duoscope.tracking.store import client
-from duoscope.workflows import classifier
-from duoscope.workflows.export import export
-from duoscope.workflows.models import list_models, locate
-from duoscope.workflows.promotion import promote
+from duoscope.workflows.build import fit_svms
+from duoscope.workflows.registry.export import export
+from duoscope.workflows.registry.promotion import promote
+from duoscope.workflows.registry.resolve import list_models, locate
 from tests.support import DUOSCOPE, QUICK, QUICK_FLAGS, assert_alike, read_rows, write_rows
 
 
@@ -204,9 +204,9 @@ def test_a_class_that_had_no_captions_is_not_ruled_out_by_one(tmp_path, phantoms
 def test_a_search_on_ray_resumes_without_repeating_a_trial_and_equals_one_in_place(
     ray_running, tmp_path, phantoms, monkeypatch
 ):
-    from duoscope.cluster import svm_search
+    from duoscope.cluster.executors import svm_search
 
-    monkeypatch.setattr(classifier, "FEWEST_ROWS_FOR_RAY", 0)
+    monkeypatch.setattr(fit_svms, "FEWEST_ROWS_FOR_RAY", 0)
     search, ran = svm_search.search_svms, []
 
     def stopping_once(problems, searches, on_trial):

@@ -2,7 +2,7 @@ import pytest
 
 import duoscope
 from duoscope import DuoscopeError
-from duoscope.data.phantoms import write_phantoms
+from duoscope.data.images.phantoms import write_phantoms
 from duoscope.data.topics import read_judgments
 from duoscope.evaluation.trec import Judge
 from tests.support import command_json, read_rows, write_rows

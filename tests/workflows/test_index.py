@@ -7,11 +7,11 @@ from pyarrow import parquet
 
 import duoscope
 from duoscope import DuoscopeError
-from duoscope.data.phantoms import write_phantoms
-from duoscope.search import blocks
-from duoscope.workflows.export import export
-from duoscope.workflows.promotion import promote
-from duoscope.workflows.scoring import classify_to_file
+from duoscope.data.images.phantoms import write_phantoms
+from duoscope.search.index import blocks
+from duoscope.workflows.apply.classify_bulk import classify_to_file
+from duoscope.workflows.registry.export import export
+from duoscope.workflows.registry.promotion import promote
 from tests.support import QUICK, assert_alike, command_json, read_rows, write_rows
 
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import duoscope
-from duoscope.data import parallel
+from duoscope.storage import parallel_reads
 from tests.data.samples import grey, saved, write
 from tests.support import write_rows
 
@@ -31,7 +31,7 @@ def test_a_clean_collection_has_no_problems(clean):
 @pytest.mark.parametrize("processes", [False, True])
 def test_every_planted_fault_is_found(clean, processes, monkeypatch):
     if processes:
-        monkeypatch.setattr(parallel, "_WORTH_PROCESSES", 50)
+        monkeypatch.setattr(parallel_reads, "_WORTH_PROCESSES", 50)
     exif = Image.Exif()
     exif[0x0112] = 6
     planted = {

@@ -10,13 +10,13 @@ import pytest
 
 import duoscope
 from duoscope import DuoscopeError
-from duoscope.data.phantoms import write_phantoms
+from duoscope.data.images.phantoms import write_phantoms
+from duoscope.host.workspace import in_use
 from duoscope.tracking import registry
-from duoscope.workflows.export import export
-from duoscope.workflows.gc import gc
-from duoscope.workflows.promotion import delete, promote, rollback
-from duoscope.workflows.purge import purge
-from duoscope.workspace import in_use
+from duoscope.workflows.registry.export import export
+from duoscope.workflows.registry.gc import gc
+from duoscope.workflows.registry.promotion import delete, promote, rollback
+from duoscope.workflows.registry.purge import purge
 from tests.support import QUICK, check_image, command, command_json, read_rows, write_rows
 
 TINY = {"model": "pixel", "network": {"height": 16, "width": 16, "hidden": 16}, "train": {"epochs": 2}}

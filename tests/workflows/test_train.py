@@ -9,12 +9,12 @@ from PIL import Image
 
 import duoscope
 from duoscope import DuoscopeError
-from duoscope.data.perturbation import Perturbed
-from duoscope.data.phantoms import write_phantoms
-from duoscope.networks.checkpoint import Checkpoint
+from duoscope.data.images.perturbation import Perturbed
+from duoscope.data.images.phantoms import write_phantoms
+from duoscope.networks.training.checkpoint import Checkpoint
 from duoscope.tracking.store import client
 from duoscope.workflows.jobs import make_job
-from duoscope.workflows.planning import Study
+from duoscope.workflows.train.prepare import Study
 from tests.support import DUOSCOPE, QUICK, flags, read_rows, wait_until, write_rows
 
 pytestmark = pytest.mark.usefixtures("ray_running")

@@ -10,12 +10,12 @@ import pytest
 import duoscope
 from duoscope import DuoscopeError
 from duoscope.cluster.placement import place_trials
-from duoscope.schema.settings import find_preset
-from duoscope.schema.space import Space
-from duoscope.schema.trial import Trial
+from duoscope.config.settings import find_preset
+from duoscope.config.space import Space
+from duoscope.results.trial import Trial
 from duoscope.tracking.store import client
 from duoscope.workflows.jobs import make_job
-from duoscope.workflows.sampling import draw
+from duoscope.workflows.tune.sampling import draw
 from tests.support import DUOSCOPE, QUICK, wait_until
 
 pytestmark = pytest.mark.usefixtures("ray_running")

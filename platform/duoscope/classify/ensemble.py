@@ -8,14 +8,14 @@ from typing import Literal, Self
 
 import numpy as np
 
-from duoscope.classify.distances import Scaler, squared_distances, squared_norms
 from duoscope.classify.labels import Labels
 from duoscope.classify.mlr import Mlr
 from duoscope.classify.product import Product
-from duoscope.classify.selection import Setting
-from duoscope.classify.svm import Svm, SvmProblem
+from duoscope.classify.svm.distances import Scaler, squared_distances, squared_norms
+from duoscope.classify.svm.machine import Svm, SvmProblem
+from duoscope.classify.svm.selection import Setting
 from duoscope.data.vectors import Part, Vectors, pack, unpack
-from duoscope.schema.stored import ModelReader, ModelWriter
+from duoscope.storage.model_format import ModelReader, ModelWriter
 
 #: The SVMs on concatenated features, for the paper's comparisons.
 VISUAL, EVERYTHING = "visual", "visual+text"
@@ -91,7 +91,7 @@ class Ensemble:
             if landmarks is None:
                 self.svms[machine], held_out = problem.fit(*settings[machine])
             else:
-                from duoscope.classify.nystroem import fit_nystroem
+                from duoscope.classify.svm.nystroem import fit_nystroem
 
                 fitted = fit_nystroem(problem.blocks, labels.take(rows), landmarks[rows], *settings[machine])
                 self.svms[machine], held_out = fitted

@@ -25,7 +25,7 @@ def schema(
     """Print the JSON Schema of job files or of space files, for editors."""
     from pkgutil import resolve_name
 
-    from duoscope.schema.editors import job_schema, space_schema
+    from duoscope.config.json_schema import job_schema, space_schema
     from duoscope.workflows.jobs import KINDS
 
     kinds = {kind: resolve_name(names[0]) for kind, names in KINDS.items()}

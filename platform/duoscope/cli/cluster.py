@@ -28,8 +28,8 @@ def submit(
     json: Json = False,
 ) -> None:
     """Run a job on a cluster. The package and the job are sent, and no data."""
+    from duoscope.workflows.cluster.submit import submit
     from duoscope.workflows.jobs import make_job
-    from duoscope.workflows.submit import submit
 
     made, defaults = make_job(settings(set_, data=data, name=name), job), {}
     if made.kind == "serve":
@@ -68,7 +68,7 @@ def logs(
 ) -> None:
     """Print a job's log."""
     from duoscope.cluster.jobs import Cluster
-    from duoscope.workflows.submit import readable
+    from duoscope.workflows.cluster.submit import readable
 
     for line in readable(cluster := Cluster(address), job, wait=follow):
         printing.say(line)
@@ -79,7 +79,7 @@ def logs(
 @jobs.command()
 def stop(job: JobId, address: Address = None, json: Json = False) -> None:
     """Stop a job, free what it holds, and mark its run as killed. Submitting it again resumes it."""
-    from duoscope.workflows.submit import stop
+    from duoscope.workflows.cluster.submit import stop
 
     printing.show(stop(job, address), json, printing.results)
 
@@ -94,8 +94,8 @@ def doctor(
     import os
 
     from duoscope.cluster.jobs import Cluster
-    from duoscope.workflows.doctor import doctor
-    from duoscope.workflows.submit import check, submission
+    from duoscope.workflows.cluster.doctor import doctor
+    from duoscope.workflows.cluster.submit import check, submission
 
     remote = address or os.environ.get("RAY_ADDRESS", "").startswith("http")
     found = check(Cluster(address), submission(None), gpu=gpu) if remote else doctor(gpu=gpu)

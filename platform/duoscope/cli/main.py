@@ -33,7 +33,7 @@ def stop_gently() -> None:
 
 def main() -> None:
     stop_gently()
-    import_module("duoscope.startup")
+    import_module("duoscope.host.startup")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that cannot show a caption
     try:

@@ -23,7 +23,7 @@ Threshold = Annotated[float | None, Option(help="Above 1, fewer images are unfam
 
 def settings(assignments: list[str] | None, **given: Any) -> dict[str, Any]:
     """The options that were given, and then `--set`."""
-    from duoscope.schema.settings import parse_assignments
+    from duoscope.config.settings import parse_assignments
 
     options = {key: value for key, value in given.items() if value is not None and value is not False}
     return options | parse_assignments(assignments or [])

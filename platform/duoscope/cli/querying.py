@@ -24,14 +24,14 @@ def classify(
     json: Json = False,
 ) -> None:
     """Label images, folders or a collection."""
-    from duoscope.workflows.models import load
+    from duoscope.workflows.registry.resolve import load
 
     if out is None:
         printing.show(load(model, threshold).classify(inputs or [], text=text), json, printing.classifications)
     elif text:
         raise DuoscopeError("With --out, captions come from a manifest. Leave out --text.")
     else:
-        from duoscope.workflows.scoring import classify_to_file
+        from duoscope.workflows.apply.classify_bulk import classify_to_file
 
         printing.show(classify_to_file(load(model, threshold), inputs or [], out), json, printing.results)
 
@@ -60,16 +60,16 @@ def search(
     """Find the items most like a text, example images, or an item."""
     if (topics is None) != (out is None) or (topics and (text or image or item)):
         raise DuoscopeError("Give --topics and --out together, or else --text, --image or --item.")
-    from duoscope.workflows.models import load_pipeline
+    from duoscope.workflows.registry.resolve import load_pipeline
 
     options = settings(
         None, k=k, offset=offset, where=where, item=item, liked=like, disliked=dislike, collapse=collapse, fusion=fusion
     )
     pipeline = load_pipeline(model, threshold)
     if topics and out:
-        from duoscope.schema.evaluate import JudgedTopics
-        from duoscope.schema.settings import assign
-        from duoscope.workflows.trec_run import search_topics
+        from duoscope.config.jobs.evaluate import JudgedTopics
+        from duoscope.config.settings import assign
+        from duoscope.workflows.apply.trec_run import search_topics
 
         columns = JudgedTopics.parse(assign({}, settings(set_))).topic_columns
         printing.show(search_topics(pipeline, topics, columns, out, **{"k": 1000} | options), json, printing.results)
@@ -89,7 +89,7 @@ def serve(
     set_: Set = None,
 ) -> None:
     """Serve a model and its search page over HTTP, until Ctrl-C. A name is followed as it is promoted."""
-    from duoscope.schema.serve import ServeJob
+    from duoscope.config.jobs.serve import ServeJob
     from duoscope.serving.launch import serve
 
     given = {"model": model, "port": port, "host": host, "replicas": replicas, "max_replicas": max_replicas}

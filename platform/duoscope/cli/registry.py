@@ -22,7 +22,7 @@ app.add_typer(models, name="models")
 @models.command("list")
 def list_models(json: Json = False) -> None:
     """Show every version."""
-    from duoscope.workflows.models import list_models
+    from duoscope.workflows.registry.resolve import list_models
 
     printing.show(list_models(), json, printing.versions)
 
@@ -35,7 +35,7 @@ def promote(
     json: Json = False,
 ) -> None:
     """Make a version the one that its plain NAME stands for. A server of that name follows."""
-    from duoscope.workflows.promotion import promote
+    from duoscope.workflows.registry.promotion import promote
 
     printing.show(promote(model, _data(data), force=force), json, printing.results)
 
@@ -43,7 +43,7 @@ def promote(
 @models.command()
 def rollback(name: Annotated[str, Argument(help="A model's plain name.")], json: Json = False) -> None:
     """Give NAME back to the version that had it before."""
-    from duoscope.workflows.promotion import rollback
+    from duoscope.workflows.registry.promotion import rollback
 
     printing.show(rollback(name), json, printing.results)
 
@@ -56,7 +56,7 @@ def export(
     json: Json = False,
 ) -> None:
     """Copy a model to a folder that works anywhere, offline, and say what of your data it carries."""
-    from duoscope.workflows.export import export
+    from duoscope.workflows.registry.export import export
 
     printing.show(export(model, out, index=index), json, printing.results)
 
@@ -64,7 +64,7 @@ def export(
 @models.command()
 def delete(model: Annotated[str, Argument(help="NAME:3.")], json: Json = False) -> None:
     """Delete a version and its files."""
-    from duoscope.workflows.promotion import delete
+    from duoscope.workflows.registry.promotion import delete
 
     printing.show(delete(model), json, printing.results)
 
@@ -83,7 +83,7 @@ def purge(
     """Erase items or patients from every version, cache, thumbnail and report. It cannot be undone."""
     if not (yes or dry_run or sys.stdin.isatty()):
         raise DuoscopeError("A purge cannot be undone. See what it would erase with --dry-run, then add --yes.")
-    from duoscope.workflows.purge import purge
+    from duoscope.workflows.registry.purge import purge
 
     def approve(plan: dict[str, Any]) -> bool:
         question = f"Erase {len(plan['items']):,} items, from {len(plan['versions']):,} versions, for good?"
@@ -102,13 +102,13 @@ def gc(
     json: Json = False,
 ) -> None:
     """Free the cached features and the files that no version uses."""
-    from duoscope.workflows.gc import gc
+    from duoscope.workflows.registry.gc import gc
 
     printing.show(gc(checkpoints=checkpoints, dry_run=dry_run, force=force), json, printing.freed)
 
 
 def _data(path: str | None) -> Any:
-    from duoscope.schema.job import DataSettings
+    from duoscope.config.jobs.base import DataSettings
 
     return DataSettings.parse({"path": path}) if path else None
 

@@ -17,7 +17,7 @@ from duoscope.cli.main import stop_gently
 from duoscope.cluster.jobs import tell
 from duoscope.cluster.runtime import runtime
 from duoscope.errors import DuoscopeError, redacted
-from duoscope.workflows.findings import versions
+from duoscope.workflows.cluster.checks import versions
 from duoscope.workflows.jobs import make_job
 
 
@@ -32,8 +32,8 @@ def carry_out(submission: dict[str, Any]) -> dict[str, Any]:
 
         with runtime(), leaving_no_downloads():  # a purge from another machine would not reach them
             return perform(job)
-    from duoscope.workflows.doctor import doctor
-    from duoscope.workflows.preflight import check_job
+    from duoscope.workflows.cluster.doctor import doctor
+    from duoscope.workflows.cluster.preflight import check_job
 
     with runtime():
         found = check_job(job, submitted=True) if job else doctor(**submission["check"])

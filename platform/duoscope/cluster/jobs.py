@@ -13,9 +13,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from duoscope.cluster.runtime import QUIET, environment
+from duoscope.config.settings import preset_folder
 from duoscope.errors import DuoscopeError, redacted
-from duoscope.progress import log_to_file
-from duoscope.schema.settings import preset_folder
+from duoscope.host.progress import log_to_file
 
 SUBMISSION, JOB_ID = "submission.json", "DUOSCOPE_JOB_ID"
 #: Starts the lines of a job's log that are meant for the submitter's program.

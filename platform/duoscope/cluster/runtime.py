@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import Any
 
 from duoscope.cluster.nodes import on_every_node, shareable_settings
-from duoscope.data.storage import MIRROR, storage
 from duoscope.errors import DuoscopeError
-from duoscope.progress import log_path, log_to_file, notice, step
-from duoscope.workspace import workspace
+from duoscope.host.progress import log_path, log_to_file, notice, step
+from duoscope.host.workspace import workspace
+from duoscope.storage.job_storage import MIRROR, storage
 
 #: For every process of a job.
 QUIET = {
@@ -169,7 +169,7 @@ def _embedded() -> Iterator[None]:
                     resources={"TPU": 0},  # detecting TPUs asks a metadata service too
                     include_dashboard=False,
                     _temp_dir=str(session),
-                    _system_config={"preload_python_modules": ["duoscope.startup"]},
+                    _system_config={"preload_python_modules": ["duoscope.host.startup"]},
                 )
             yield
         except Exception as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from duoscope.data.collection import Collection, as_seen
-from duoscope.data.tables import Table, read_table
+from duoscope.data.tables.read import Table, read_table
 from duoscope.errors import DuoscopeError
 
 SHIPPED = Path(__file__).with_name("oct_attributes.csv")

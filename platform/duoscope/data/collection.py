@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from duoscope.errors import DuoscopeError
-from duoscope.schema.stored import fingerprint
+from duoscope.storage.model_format import fingerprint
 
 COLUMNS = ("id", "image", "title", "caption", "label", "group", "split")
 SPLITS = ("train", "val", "test")

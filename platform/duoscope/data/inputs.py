@@ -6,15 +6,15 @@ from pathlib import Path
 
 from PIL import Image
 
-from duoscope.data import files
-from duoscope.data.imagefile import Frame
-from duoscope.data.images import ImageSource, frame_name, open_frames, split_frame
-from duoscope.data.pixels import LIMITS, Limits
-from duoscope.data.reading import read_collection
-from duoscope.data.tables import SUFFIXES
+from duoscope.config.jobs.base import DataSettings
+from duoscope.data.images.decode import ImageSource, frame_name, open_frames, split_frame
+from duoscope.data.images.image_file import Frame
+from duoscope.data.images.pixels import LIMITS, Limits
+from duoscope.data.load import read_collection
+from duoscope.data.tables.read import SUFFIXES
 from duoscope.errors import DuoscopeError
-from duoscope.progress import notice
-from duoscope.schema.job import DataSettings
+from duoscope.host.progress import notice
+from duoscope.storage import files
 
 #: An id, an image or None, and a text that may be empty.
 Item = tuple[str, ImageSource | None, str]

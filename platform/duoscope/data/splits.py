@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from duoscope.config.jobs.base import DataSettings
 from duoscope.data.collection import DIGEST, SPLITS, Collection, Problem
-from duoscope.data.imagefile import content_digest
-from duoscope.data.patients import VARIABLE, key_changed, key_marks
+from duoscope.data.images.image_file import content_digest
+from duoscope.data.privacy.pseudonyms import VARIABLE, key_changed, key_marks
 from duoscope.errors import DuoscopeError
-from duoscope.progress import notice
-from duoscope.schema.job import DataSettings
+from duoscope.host.progress import notice
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),

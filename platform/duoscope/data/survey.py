@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from duoscope.data.audit.appearance import Look, look_at
 from duoscope.data.collection import DIGEST, Collection, Problem
-from duoscope.data.images import BadImage, check_frame, frame_name, open_frames
-from duoscope.data.looks import Look, look_at
-from duoscope.data.parallel import map_files
-from duoscope.data.patients import patient_key, pseudonym
-from duoscope.progress import step
+from duoscope.data.images.decode import BadImage, check_frame, frame_name, open_frames
+from duoscope.data.privacy.pseudonyms import patient_key, pseudonym
+from duoscope.host.progress import step
+from duoscope.storage.parallel_reads import map_files
 
 
 class _Found(NamedTuple):

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from duoscope.data import files
-from duoscope.data.headers import MAX_ROWS_ABOVE_HEADER, known_headers, plain
-from duoscope.data.listing import Listing
-from duoscope.data.manifests import locate
-from duoscope.data.tables import JSON_SUFFIXES, read_table, read_text
+from duoscope.data.sources.listing import Listing
+from duoscope.data.sources.manifests import locate
+from duoscope.data.tables.headers import MAX_ROWS_ABOVE_HEADER, known_headers, plain
+from duoscope.data.tables.read import JSON_SUFFIXES, read_table, read_text
 from duoscope.errors import DuoscopeError
-from duoscope.progress import notice
-from duoscope.workspace import atomically
+from duoscope.host.progress import notice
+from duoscope.host.workspace import atomically
+from duoscope.storage import files
 
 #: Topic to item to its grade of relevance, or to its score.
 Judgments = dict[str, dict[str, int]]

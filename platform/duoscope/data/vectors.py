@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from scipy import sparse
 
-from duoscope.schema.stored import Arrays
+from duoscope.storage.model_format import Arrays
 
 Part = Literal["image", "text"]
 #: (n, d) vectors: a NumPy array, or a SciPy sparse array for text.

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from duoscope.classify.ensemble import System
+from duoscope.config.jobs.evaluate import JudgedTopics
 from duoscope.data.collection import Collection
 from duoscope.data.inputs import frames_of
 from duoscope.data.splits import identities
@@ -15,13 +16,12 @@ from duoscope.data.vectors import Part, Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.evaluation.significance import holm, paired_p
 from duoscope.evaluation.trec import Judge, summarise
+from duoscope.host.progress import notice
 from duoscope.models.pipeline import Pipeline
 from duoscope.models.query import BOTH, Query
-from duoscope.progress import notice
-from duoscope.schema.evaluate import JudgedTopics
 from duoscope.search.evidence import Source
-from duoscope.search.index import Index
-from duoscope.search.ranking import Fused
+from duoscope.search.index.index import Index
+from duoscope.search.ranking.top_k import Fused
 
 DEPTH = 1000
 _MOST_CLASS_TOPICS = 50

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from PIL import Image
 
+from duoscope.config.jobs.build import BuildJob
 from duoscope.data.vectors import Matrix, Part
-from duoscope.schema.build import BuildJob
-from duoscope.schema.stored import Arrays, fingerprint
+from duoscope.storage.model_format import Arrays, fingerprint
 
 #: Query vectors (q, d) to their similarities (q, n) with a collection's vectors. Higher is more alike.
 Scorer = Callable[[Matrix], np.ndarray]

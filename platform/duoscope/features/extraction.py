@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from duoscope.classify.familiarity import Familiarity
-from duoscope.data.cache import VectorCache
-from duoscope.data.catalogue import text_digests
+from duoscope.classify.ood import Familiarity
 from duoscope.data.collection import DIGEST, Collection
-from duoscope.data.images import Preprocessing
-from duoscope.data.storage import Folder, storage
-from duoscope.data.threads import map_images
+from duoscope.data.images.decode import Preprocessing, map_images
+from duoscope.data.privacy.catalogue import text_digests
 from duoscope.data.vectors import Matrix, Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture
-from duoscope.schema.stored import fingerprint
+from duoscope.storage.job_storage import Folder, storage
+from duoscope.storage.model_format import fingerprint
+from duoscope.storage.vector_cache import VectorCache
 
 BATCH = 16
 _MOST_ROWS_TO_FIT = 2000

@@ -1,10 +1,10 @@
 """Features by name, imported only when used. Another package adds one with a `duoscope.features` entry point."""
 
+from duoscope.config.jobs.build import FEATURE_SETS
+from duoscope.config.plugins import Registry
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature
-from duoscope.schema.build import FEATURE_SETS
-from duoscope.schema.registry import Registry
-from duoscope.schema.stored import ModelReader, ModelWriter
+from duoscope.storage.model_format import ModelReader, ModelWriter
 
 #: The features that can set a text beside an image.
 JOINT = "clip/"
@@ -13,16 +13,16 @@ FEATURES = Registry(
     "feature",
     "duoscope.features",
     {
-        "cld": "duoscope.features.cld:ColorLayout",
-        "ehd": "duoscope.features.ehd:EdgeHistogram",
-        "cedd": "duoscope.features.cedd:Cedd",
-        "fcth": "duoscope.features.fcth:Fcth",
-        "concept": "duoscope.features.concept:Concepts",
+        "cld": "duoscope.features.descriptors.cld:ColorLayout",
+        "ehd": "duoscope.features.descriptors.ehd:EdgeHistogram",
+        "cedd": "duoscope.features.descriptors.cedd:Cedd",
+        "fcth": "duoscope.features.descriptors.fcth:Fcth",
+        "concept": "duoscope.features.descriptors.concept:Concepts",
         "text": "duoscope.features.text:Keywords",
-        "timm/": "duoscope.features.encoder:Encoder",
-        "sentence/": "duoscope.features.sentence:Sentences",
-        JOINT: "duoscope.features.joint:JointEncoder",
-        "network/": "duoscope.features.network:NetworkFeature",
+        "timm/": "duoscope.features.encoders.timm:Encoder",
+        "sentence/": "duoscope.features.encoders.sentence:Sentences",
+        JOINT: "duoscope.features.encoders.clip:JointEncoder",
+        "network/": "duoscope.features.encoders.network:NetworkFeature",
     },
 )
 

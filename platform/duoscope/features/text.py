@@ -11,9 +11,9 @@ import numpy as np
 import Stemmer
 from scipy import sparse
 
+from duoscope.config.jobs.build import BuildJob
 from duoscope.data.vectors import Matrix
 from duoscope.features.base import Feature
-from duoscope.schema.build import BuildJob
 
 # Function words only. The usual lists drop words that matter here: US, back, side, third, thick, without.
 STOP_WORDS = """

@@ -11,14 +11,13 @@ from typing import Any, ClassVar
 import numpy as np
 from PIL import Image
 
-from duoscope.data.images import BadImage, ImageSource, Preprocessing
+from duoscope.data.images.decode import BadImage, ImageSource, Preprocessing, map_images
 from duoscope.data.inputs import Item, gather_items, volumes
 from duoscope.data.splits import SplitRecord
-from duoscope.data.threads import map_images
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture
-from duoscope.schema.answers import Classification, Prediction
-from duoscope.schema.stored import Kind, ModelReader
+from duoscope.results.answers import Classification, Prediction
+from duoscope.storage.model_format import Kind, ModelReader
 
 
 @dataclass

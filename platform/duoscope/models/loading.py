@@ -4,7 +4,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from duoscope.models.base import Model
-from duoscope.schema.stored import ModelReader
+from duoscope.storage.model_format import ModelReader
 
 _KINDS = {"pipeline": "duoscope.models.pipeline:Pipeline", "network": "duoscope.models.network:Network"}
 

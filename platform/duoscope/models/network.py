@@ -8,15 +8,15 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import softmax
 
-from duoscope.classify.familiarity import Familiarity
-from duoscope.data.images import Preprocessing
+from duoscope.classify.ood import Familiarity
+from duoscope.config.network_kinds import NETWORKS
+from duoscope.data.images.decode import Preprocessing
 from duoscope.data.splits import SplitRecord
 from duoscope.features.base import Feature, Picture
-from duoscope.features.network import NetworkFeature, Scans
+from duoscope.features.encoders.network import NetworkFeature, Scans
 from duoscope.features.registry import load_feature, save_feature
 from duoscope.models.base import Model, Predictions
-from duoscope.schema.networks import NETWORKS
-from duoscope.schema.stored import Arrays, ModelReader, ModelWriter
+from duoscope.storage.model_format import Arrays, ModelReader, ModelWriter
 
 
 class Network(Model):

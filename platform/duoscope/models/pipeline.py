@@ -9,8 +9,9 @@ import numpy as np
 from PIL import Image
 
 from duoscope.classify.ensemble import Ensemble, Votes
-from duoscope.classify.familiarity import Familiarity
-from duoscope.data.images import ImageSource, Preprocessing
+from duoscope.classify.ood import Familiarity
+from duoscope.config.search import DEFAULT_FUSION, BlendSettings, SearchOptions
+from duoscope.data.images.decode import ImageSource, Preprocessing
 from duoscope.data.inputs import frames_of, listed
 from duoscope.data.splits import SplitRecord
 from duoscope.data.vectors import Part, Vectors
@@ -21,14 +22,13 @@ from duoscope.features.registry import JOINT, load_feature, save_feature
 from duoscope.features.thumbnail import THUMBNAILS
 from duoscope.models.base import Model, Predictions
 from duoscope.models.query import BOTH, Query, spread
-from duoscope.schema.answers import SearchResult
-from duoscope.schema.search import DEFAULT_FUSION, BlendSettings, SearchOptions
-from duoscope.schema.stored import ModelReader, ModelWriter
-from duoscope.search.column import Column
+from duoscope.results.answers import SearchResult
 from duoscope.search.evidence import DISLIKED, LIKED, Source
 from duoscope.search.filters import allowed_by, choices_of
-from duoscope.search.index import Index
-from duoscope.search.storage import load_index, save_index
+from duoscope.search.index.column import Column
+from duoscope.search.index.index import Index
+from duoscope.search.index.storage import load_index, save_index
+from duoscope.storage.model_format import ModelReader, ModelWriter
 
 
 class Pipeline(Model):

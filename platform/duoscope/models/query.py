@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from duoscope.classify.ensemble import VISUAL, Case, System, Votes
+from duoscope.config.search import BlendSettings, SearchOptions
 from duoscope.data.vectors import Part
 from duoscope.errors import DuoscopeError
 from duoscope.models.base import Predictions
-from duoscope.schema.answers import Hit, SearchResult
-from duoscope.schema.search import BlendSettings, SearchOptions
-from duoscope.search.blend import blend
+from duoscope.results.answers import Hit, SearchResult
 from duoscope.search.evidence import Evidence, Source
-from duoscope.search.fusion import Similarity, rescale, similarity, weighted_sum
-from duoscope.search.ranking import Fused, Ranking, normalised
+from duoscope.search.ranking.blend import blend
+from duoscope.search.ranking.paper import Similarity, rescale, similarity, weighted_sum
+from duoscope.search.ranking.top_k import Fused, Ranking, normalised
 
 if TYPE_CHECKING:
     from duoscope.models.pipeline import Pipeline

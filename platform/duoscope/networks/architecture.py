@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from duoscope.schema.stored import Arrays
+from duoscope.storage.model_format import Arrays
 
 #: With a timm encoder, the decoder rebuilds the scan at this size: a pooled embedding holds no more than that.
 _COARSE = 32

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from duoscope.config.jobs.train import LossSettings
+from duoscope.config.network_kinds import NETWORKS
 from duoscope.data.attributes import Attributes
 from duoscope.networks.architecture import Architecture
 from duoscope.networks.losses import Classification
-from duoscope.schema.networks import NETWORKS
-from duoscope.schema.train import LossSettings
 
 
 class NetworkKind(ABC):

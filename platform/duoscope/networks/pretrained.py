@@ -8,7 +8,7 @@ from huggingface_hub import try_to_load_from_cache
 from torch import nn
 
 from duoscope.errors import DuoscopeError, suggest
-from duoscope.progress import notice
+from duoscope.host.progress import notice
 
 
 def check_architecture(name: str) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from duoscope.data.images import open_frame
-from duoscope.data.looks import ALIKE, DIMENSIONS, direction, look_at
+from duoscope.data.audit.appearance import ALIKE, DIMENSIONS, direction, look_at
+from duoscope.data.images.decode import open_frame
 from duoscope.errors import DuoscopeError
-from duoscope.search.index import Index
-from duoscope.search.ranking import Ranking
+from duoscope.search.index.index import Index
+from duoscope.search.ranking.top_k import Ranking
 
 #: Each hit is compared with every better one that was kept.
 MOST_HITS = 1000

@@ -9,10 +9,10 @@ import numpy as np
 
 from duoscope.data.vectors import Vectors
 from duoscope.features.base import Feature
-from duoscope.search.column import Column
-from duoscope.search.index import Index
-from duoscope.search.postings import Postings
-from duoscope.search.ranking import Dot
+from duoscope.search.index.column import Column
+from duoscope.search.index.index import Index
+from duoscope.search.index.postings import Postings
+from duoscope.search.ranking.top_k import Dot
 
 #: Rocchio's usual weights, beside 1 for the query itself.
 LIKED, DISLIKED = 0.75, -0.25

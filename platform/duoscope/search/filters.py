@@ -10,7 +10,7 @@ from pyarrow import compute
 
 from duoscope.data.collection import as_seen
 from duoscope.errors import DuoscopeError, suggest
-from duoscope.search.index import Index
+from duoscope.search.index.index import Index
 
 CLASS = "class"
 _ORDERS = {"<": compute.less, "<=": compute.less_equal, ">": compute.greater, ">=": compute.greater_equal}

@@ -18,16 +18,16 @@ from starlette.exceptions import HTTPException as RouteError
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from duoscope.config.search import SearchOptions
 from duoscope.errors import DuoscopeError
 from duoscope.models.base import Model
 from duoscope.models.pipeline import Pipeline
-from duoscope.schema.answers import Classification, Error, Explanation, SearchResult
-from duoscope.schema.search import SearchOptions
-from duoscope.search.index import UnknownItem
+from duoscope.results.answers import Classification, Error, Explanation, SearchResult
+from duoscope.search.index.index import UnknownItem
 from duoscope.serving import decoding
 from duoscope.serving.batching import Task
 from duoscope.serving.guard import BUSY, Guard, error_response
-from duoscope.serving.keeper import Keeper
+from duoscope.serving.reloader import Keeper
 from duoscope.serving.requests import ClassifyRequest, ImageRequest, SearchRequest, documented, read_fields
 
 PAGE = Path(__file__).with_name("page")

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from duoscope.config.search import SearchOptions
 from duoscope.features.base import Picture
 from duoscope.models.base import Model, Predictions
 from duoscope.models.pipeline import Pipeline
-from duoscope.schema.search import SearchOptions
 from duoscope.search.evidence import Source
 
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from PIL import Image
 
+from duoscope.config.search import SearchOptions
 from duoscope.data.inputs import Item, frames_of, gather_items
 from duoscope.errors import DuoscopeError
 from duoscope.models.base import Model
 from duoscope.models.query import spread
-from duoscope.schema.answers import Explanation
-from duoscope.schema.search import SearchOptions
+from duoscope.results.answers import Explanation
 from duoscope.serving.batching import Task
 from duoscope.serving.requests import LIMITS, MAX_FRAMES, ClassifyRequest
 
@@ -46,7 +46,7 @@ def explain(model: Model, files: Sequence[bytes], names: Sequence[str]) -> Expla
     shown, heat_map = picture.image.copy(), None
     shown.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
     if network := model.network_feature():
-        from duoscope.evaluation.plots import with_heat
+        from duoscope.evaluation.report.plots import with_heat
 
         heat_map = _encoded(with_heat(shown, network.heat_map(picture)))
     return {"model": model.name, "image": _encoded(shown), "heat_map": heat_map}

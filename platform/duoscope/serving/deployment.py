@@ -15,13 +15,13 @@ from ray.serve import metrics
 from ray.serve._private import replica
 
 from duoscope.cluster.nodes import live_nodes, possible_nodes, total
+from duoscope.config.jobs.serve import ReplicaSettings, ServeJob
 from duoscope.errors import DuoscopeError
-from duoscope.schema.serve import ReplicaSettings, ServeJob
 from duoscope.serving.app import Replica, create_app
 from duoscope.serving.batching import Task, answer_all
 from duoscope.serving.guard import key_digest
-from duoscope.serving.keeper import Keeper
 from duoscope.serving.metrics import joined_metrics
+from duoscope.serving.reloader import Keeper
 
 NAME = "duoscope"
 _MOST_REPLICAS_BY_DEFAULT = 8

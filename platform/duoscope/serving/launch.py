@@ -5,14 +5,14 @@ import time
 from contextlib import suppress
 
 from duoscope.cluster.runtime import environment, is_embedded, runtime
+from duoscope.config.jobs.serve import ServeJob
 from duoscope.errors import DuoscopeError
-from duoscope.progress import log_to_file, notice, step
-from duoscope.schema.serve import ServeJob
-from duoscope.schema.stored import ModelReader
+from duoscope.host.progress import log_to_file, notice, step
 from duoscope.serving.guard import KEY_VARIABLE, is_loopback, key_digest
-from duoscope.workflows.findings import refuse
-from duoscope.workflows.models import locate
-from duoscope.workflows.preflight import check_job
+from duoscope.storage.model_format import ModelReader
+from duoscope.workflows.cluster.checks import refuse
+from duoscope.workflows.cluster.preflight import check_job
+from duoscope.workflows.registry.resolve import locate
 
 #: Nothing blocks the event loop, so Serve's extra threads would only pass each request back and forth.
 SWITCHES = {

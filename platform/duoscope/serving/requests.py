@@ -10,10 +10,10 @@ from fastapi import HTTPException, Request
 from pydantic import BeforeValidator, Field, ValidationError, field_validator
 from starlette.datastructures import UploadFile
 
-from duoscope.data.images import Limits
+from duoscope.config.search import SearchOptions, Several
+from duoscope.config.settings import Settings, explain
+from duoscope.data.images.decode import Limits
 from duoscope.errors import DuoscopeError
-from duoscope.schema.search import SearchOptions, Several
-from duoscope.schema.settings import Settings, explain
 
 MAX_BODY_BYTES = 32 * 2**20
 MAX_IMAGES, MAX_FRAMES = 32, 256

@@ -19,11 +19,11 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from duoscope.errors import DuoscopeError, redacted, suggest
-from duoscope.schema.stored import fingerprint
+from duoscope.host.workspace import atomically, link_or_copy, workspace
+from duoscope.storage.model_format import fingerprint
 from duoscope.tracking.pyfunc import write_flavour
 from duoscope.tracking.runs import Run, local_folder
 from duoscope.tracking.store import client, every_page, store_lock, tracking_uri
-from duoscope.workspace import atomically, link_or_copy, workspace
 
 CHAMPION = "champion"
 _REVISION, _EARLIER = "revision", "duoscope.earlier_champions"

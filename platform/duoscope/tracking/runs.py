@@ -16,8 +16,8 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
 
+from duoscope.host.workspace import workspace
 from duoscope.tracking.store import client, every_page, is_in_workspace, store_lock, tracking_uri
-from duoscope.workspace import workspace
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from urllib.parse import quote
 from filelock import FileLock
 from mlflow import MlflowClient
 
-from duoscope.progress import log_to_file
-from duoscope.workspace import atomically, workspace
+from duoscope.host.progress import log_to_file
+from duoscope.host.workspace import atomically, workspace
 
 
 def is_in_workspace() -> bool:

@@ -4,9 +4,9 @@ import os
 import sys
 
 from duoscope.errors import DuoscopeError
-from duoscope.progress import notice
+from duoscope.host.progress import notice
+from duoscope.host.workspace import workspace
 from duoscope.tracking.store import client, is_in_workspace, tracking_uri
-from duoscope.workspace import workspace
 
 
 def run_ui(port: int) -> None:

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from duoscope.cluster.runtime import runtime
-from duoscope.data.phantoms import write_phantoms
-from duoscope.progress import notice
+from duoscope.data.images.phantoms import write_phantoms
+from duoscope.host.progress import notice
+from duoscope.host.workspace import workspace
 from duoscope.workflows.jobs import make_job, run_job
-from duoscope.workflows.models import load_pipeline
-from duoscope.workspace import workspace
+from duoscope.workflows.registry.resolve import load_pipeline
 
 
 def demo(data: Path | None) -> dict[str, Any]:

@@ -5,18 +5,18 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from duoscope.config.settings import Settings, assign, find_preset, read_yaml
 from duoscope.errors import DuoscopeError, suggest
-from duoscope.schema.settings import Settings, assign, find_preset, read_yaml
-from duoscope.workspace import in_use
+from duoscope.host.workspace import in_use
 
 #: Each kind of job's settings, and its workflow. The command line starts a server itself.
 KINDS = {
-    "build": ("duoscope.schema.build:BuildJob", "duoscope.workflows.build:build"),
-    "train": ("duoscope.schema.train:TrainJob", "duoscope.workflows.train:train"),
-    "tune": ("duoscope.schema.tune:TuneJob", "duoscope.workflows.tune:tune"),
-    "index": ("duoscope.schema.index:IndexJob", "duoscope.workflows.index:index"),
-    "serve": ("duoscope.schema.serve:ServeJob", ""),
-    "compare": ("duoscope.schema.train:CompareJob", "duoscope.workflows.compare:compare"),
+    "build": ("duoscope.config.jobs.build:BuildJob", "duoscope.workflows.build.build:build"),
+    "train": ("duoscope.config.jobs.train:TrainJob", "duoscope.workflows.train.train:train"),
+    "tune": ("duoscope.config.jobs.tune:TuneJob", "duoscope.workflows.tune.tune:tune"),
+    "index": ("duoscope.config.jobs.index:IndexJob", "duoscope.workflows.build.index:index"),
+    "serve": ("duoscope.config.jobs.serve:ServeJob", ""),
+    "compare": ("duoscope.config.jobs.train:CompareJob", "duoscope.workflows.train.compare:compare"),
 }
 
 
@@ -48,8 +48,8 @@ def run_job(job: Any) -> dict[str, Any]:
         raise DuoscopeError("A server has no result to return. Start it with `duoscope run` or `duoscope submit`.")
     if is_embedded() or is_running():
         return resolve_name(KINDS[job.kind][1])(job)
-    from duoscope.workflows.findings import refuse
-    from duoscope.workflows.preflight import check_job
+    from duoscope.workflows.cluster.checks import refuse
+    from duoscope.workflows.cluster.preflight import check_job
 
     with runtime():
         refuse(check_job(job, submitted=False))

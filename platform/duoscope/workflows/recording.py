@@ -12,16 +12,16 @@ import yaml
 from filelock import FileLock, Timeout
 
 from duoscope.cluster.jobs import JOB_ID, tell
-from duoscope.data.catalogue import remember
 from duoscope.data.collection import Collection
-from duoscope.data.storage import Folder, storage
+from duoscope.data.privacy.catalogue import remember
 from duoscope.errors import DeadEnd, DuoscopeError
-from duoscope.evaluation.report import Report
-from duoscope.progress import notice
-from duoscope.schema.stored import fingerprint
+from duoscope.evaluation.report.document import Report
+from duoscope.host.progress import notice
+from duoscope.host.workspace import workspace
+from duoscope.storage.job_storage import Folder, storage
+from duoscope.storage.model_format import fingerprint
 from duoscope.tracking import registry
 from duoscope.tracking.runs import Run, experiment_for
-from duoscope.workspace import workspace
 
 
 def start_run(name: str, kind: str, job: Mapping[str, Any], collection: Collection, parent: Run | None = None) -> Run:

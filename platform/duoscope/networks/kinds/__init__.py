@@ -1,1 +1,1 @@
-"""One file a kind of network, or a family of them. `duoscope.schema.networks` names them."""
+"""One file a kind of network, or a family of them. `duoscope.config.network_kinds` names them."""

@@ -2,12 +2,12 @@
 
 from torch import Tensor, nn
 
+from duoscope.config.jobs.train import LossSettings
 from duoscope.data.attributes import Attributes
 from duoscope.networks.architecture import Architecture
 from duoscope.networks.kinds.finetuned import Finetuned
 from duoscope.networks.losses import Batch, Classification, Terms, class_loss
 from duoscope.networks.models import ScanNetwork, two_layers
-from duoscope.schema.train import LossSettings
 
 
 class Inception(Finetuned):

@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from torch.linalg import vector_norm
 from torch.nn import functional
 
+from duoscope.config.jobs.train import LossSettings
 from duoscope.data.attributes import Attributes
 from duoscope.networks.architecture import Architecture
+from duoscope.networks.kinds.reconstruction import reconstruction_errors
 from duoscope.networks.losses import Batch, Terms
 from duoscope.networks.models import Backbone, NetworkKind, ScanNetwork, hidden_layer, rebuilt_target, two_layers
-from duoscope.networks.reconstruction import reconstruction_errors
-from duoscope.schema.train import LossSettings
 
 
 class SingleStream(NetworkKind):

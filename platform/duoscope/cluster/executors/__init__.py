@@ -1,0 +1,1 @@
+"""Running a job's work in this process or on Ray."""

@@ -1,0 +1,85 @@
+"""The settings of a `tune`."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveFloat
+
+from duoscope.config.jobs.base import Job
+from duoscope.config.jobs.build import BuildJob
+from duoscope.config.jobs.train import TrainJob
+from duoscope.config.settings import assign, find_preset
+from duoscope.config.space import Space
+from duoscope.errors import DuoscopeError
+
+_TRIAL_JOBS: dict[str, type[BuildJob] | type[TrainJob]] = {"build": BuildJob, "train": TrainJob}
+#: Trials are compared on the same rows, so these are the same in all of them.
+_FIXED = ("kind", "name", "data", "start_from", "topics", "qrels", "topic_columns")
+
+
+class TuneJob(Job):
+    """Any key of a `train` or `build` job may stand beside these. It is kept in `job`, and holds for every trial."""
+
+    kind: Literal["tune"] = "tune"
+    space: str
+    job: dict[str, Any] = {}
+    #: The budget. By default 24 trials, or all of a grid. After `minutes`, no further trial starts.
+    trials: int | None = Field(None, ge=1)
+    minutes: PositiveFloat | None = None
+    #: Of the final classifier, on validation rows.
+    metric: Literal["macro_f1", "accuracy"] = "macro_f1"
+    #: Score a network by grouped cross-validation over the train and val rows, which suits a small data set.
+    folds: int | None = Field(None, ge=2, le=20)
+    prune: bool = True
+    #: The best trials, and the baseline, run again with this many fresh seeds. The best on those wins.
+    finalists: int = Field(2, ge=1)
+    recheck: int = Field(3, ge=0)
+    #: Where there are GPUs: a trial's share of one. By default all of one for a timm encoder, else a quarter.
+    gpus: float | None = Field(None, gt=0, le=1)
+
+    @classmethod
+    def gather(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """`values` with the keys that are a trial's, not the campaign's, moved under `job`."""
+        theirs = {key for kind in _TRIAL_JOBS.values() for key in kind.model_fields} - cls.model_fields.keys()
+        own = {key: value for key, value in values.items() if key not in theirs}
+        return assign(own, {"job": {key: values[key] for key in theirs & values.keys()}})
+
+    @classmethod
+    def anchor(cls, values: Mapping[str, Any], folder: Any) -> dict[str, Any]:
+        anchored = super().anchor(cls.gather(values), folder)
+        for kind in _TRIAL_JOBS.values():
+            anchored["job"] = kind.anchor(anchored["job"], folder)
+        return anchored
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], file: Any = None) -> Self:
+        values = cls.gather(values)
+        if isinstance(values.get("space"), str):
+            given = assign({}, Space.read(values["space"]).job)
+            kind = {"job.kind": given.pop("kind")} if "kind" in given else {}
+            values = assign(assign(cls.anchor(given, find_preset(values["space"], "tune_spaces").parent), kind), values)
+        job = super().parse(values, file)
+        job.check_space()
+        return job
+
+    def trial(self, values: Mapping[str, Any], seed: int | None = None) -> BuildJob | TrainJob:
+        """The job of a trial with these parameter `values`."""
+        kind = self.job.get("kind", "train")
+        if kind not in _TRIAL_JOBS:
+            raise DuoscopeError(f"{self.space}: a trial is a `build` or a `train`, not '{kind}'.")
+        shared = {"name": self.name, "data": self.data.model_dump(), "seed": self.seed if seed is None else seed}
+        return _TRIAL_JOBS[kind].parse(assign(self.job | shared, values), find_preset(self.space, "tune_spaces"))
+
+    def check_space(self) -> None:
+        """Refuse a key or a value that a trial would, before anything starts."""
+        space = Space.read(self.space)
+        self.trial(space.baseline)
+        for key, dimension in space.parameters.items():
+            if key.split(".")[0] in (*_FIXED, "seed") or key == "train.workers":
+                raise DuoscopeError(f"{self.space}: {key} cannot be searched; it must be the same in every trial.")
+            if key.startswith("fusion.") and not space.is_fusion_search:
+                raise DuoscopeError(
+                    f"{self.space}: {key} is judged by MAP, so search the fusion in a space of its own."
+                )
+            for value in dimension.examples():
+                self.trial(space.baseline | {key: value})

@@ -1,0 +1,181 @@
+"""The base of every settings tree, and how one is read from YAML and `--set`."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self, get_args
+
+import yaml
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import model_validator as validator
+
+from duoscope.config.locations import Location, is_address
+from duoscope.errors import DuoscopeError, suggest
+
+
+def _absolute(path: Path) -> Path:
+    if is_address(str(path)):
+        raise ValueError("give a path on this machine, not an address")
+    return path.expanduser().absolute()
+
+
+def _listed(value: object) -> object:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return [value] if isinstance(value, int | float) else value
+
+
+#: A path on this machine. `Location` may be in S3 too.
+UserPath = Annotated[Path, AfterValidator(_absolute)]
+#: Lets a list be written as `a,b,c`, or as its only value.
+Listed = BeforeValidator(_listed)
+
+
+def refuse_unknown_keys(values: Any, known: Collection[str], below: Iterable[str] = ()) -> None:
+    """`below` are the dotted keys further down, where a key that was written a level too high belongs."""
+    for key in values if isinstance(values, Mapping) else ():
+        if key not in known:
+            meant = [dotted for dotted in below if dotted.endswith(f".{key}")]
+            advice = f"Did you mean '{meant[0]}'?" if meant else suggest(str(key), known)
+            raise ValueError(f"unknown key '{key}'. {advice}")
+
+
+class Settings(BaseModel):
+    """Typed, frozen settings that refuse an unknown key."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, validate_default=True
+    )
+
+    @validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        refuse_unknown_keys(values, cls.model_fields, cls._dotted_keys())
+        return values
+
+    @classmethod
+    def _kinds(cls, key: str) -> tuple[Any, ...]:
+        annotation = cls.model_fields[key].annotation
+        return annotation, *get_args(annotation)
+
+    @classmethod
+    def _section(cls, key: str) -> "type[Settings] | None":
+        return next((kind for kind in cls._kinds(key) if isinstance(kind, type) and issubclass(kind, Settings)), None)
+
+    @classmethod
+    def _dotted_keys(cls) -> Iterator[str]:
+        for key in cls.model_fields:
+            if section := cls._section(key):
+                yield from (f"{key}.{below}" for below in section.model_fields)
+
+    @classmethod
+    def anchor(cls, values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+        """`values` as written in a file in `folder`, with their paths made relative to it."""
+        anchored = dict(values)
+        for key in values.keys() & cls.model_fields.keys():
+            value = values[key]
+            if isinstance(value, Mapping) and (section := cls._section(key)):
+                anchored[key] = section.anchor(value, folder)
+            elif isinstance(value, Mapping) and key == "variants":
+                anchored[key] = {
+                    name: cls.anchor(changes, folder) if isinstance(changes, Mapping) else changes
+                    for name, changes in value.items()
+                }
+            elif isinstance(value, str) and not is_address(value):
+                path = folder / Path(value.replace("\\", "/")).expanduser()
+                is_path = any(kind in (Path, UserPath, Location) for kind in cls._kinds(key))
+                # A setting that names a preset or a model is a path only if there is such a file.
+                if (
+                    is_path
+                    or (key in ("space", "start_from") and path.exists())
+                    or (key == "model" and (path / "duoscope.json").exists())
+                ):
+                    anchored[key] = str(path)
+        return anchored
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], file: Path | None = None) -> Self:
+        """Validate `values`, which came from `file` if one is given."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise DuoscopeError(f"{file or 'Settings'}: {explain(error)}") from None
+
+
+def explain(error: ValidationError) -> str:
+    """Pydantic's findings, one short phrase a key."""
+    findings = []
+    for finding in error.errors():
+        key, reason = ".".join(map(str, finding["loc"])), finding["msg"].removeprefix("Value error, ")
+        findings.append(f"{key}: {reason}" if key else reason)
+    return "; ".join(findings)
+
+
+def assign(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of the tree `values` with `changes` merged in. A key may be a dotted path."""
+    merged = dict(values)
+    for path, value in changes.items():
+        key, _, rest = path.partition(".")
+        value = {rest: value} if rest else value
+        if isinstance(value, Mapping):
+            below = merged.get(key)
+            value = assign(below if isinstance(below, Mapping) else {}, value)
+        merged[key] = value
+    return merged
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves scalars as text for the schema to type, so that `1e-4` is a number and `007` a name."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        return None if node.style is None and node.value in ("", "null", "~") else node.value
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.YAMLError(f"'{key.value}' is given twice (line {key.start_mark.line + 1})")
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """`key=value` arguments as a mapping of dotted keys."""
+    changes = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise DuoscopeError(f"--set {assignment}: write it as key=value, such as svm.folds=5.")
+        try:
+            structured = value.startswith(("[", "{")) or value in ("", "null")
+            changes[key.strip()] = yaml.load(value, _Loader) if structured else value
+        except yaml.YAMLError:
+            raise DuoscopeError(f"--set {assignment}: the list or mapping is not closed.") from None
+    return changes
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            values = yaml.load(file, _Loader)
+    except (OSError, yaml.YAMLError) as error:
+        raise DuoscopeError(f"{path} cannot be read as YAML: {error}") from None
+    if not isinstance(values, dict):
+        raise DuoscopeError(f"{path} should hold `key: value` lines.")
+    return values
+
+
+def preset_folder(kind: str) -> Path:
+    """A wheel carries the presets inside the package; a checkout keeps them at its top level."""
+    package = Path(__file__).parents[1]
+    return package / "presets" / kind if (package / "presets").is_dir() else package.parents[1] / kind
+
+
+def find_preset(name: str | Path, kind: str) -> Path:
+    """The file `name`, or the preset of that name. `kind` is `jobs` or `tune_spaces`."""
+    if Path(name).is_file():
+        return Path(name).absolute()
+    presets = {path.stem: path for path in sorted(preset_folder(kind).glob("*.yaml"))}
+    stem = str(name).removesuffix(".yaml")
+    if stem not in presets:
+        raise DuoscopeError(f"'{name}' is neither a file nor a preset. {suggest(stem, presets)}")
+    return presets[stem]

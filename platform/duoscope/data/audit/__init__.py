@@ -1,0 +1,1 @@
+"""What would make a collection's figures misleading: duplicates and shortcuts."""

@@ -1,0 +1,1 @@
+"""The retrieval paper's hand-designed image descriptors."""

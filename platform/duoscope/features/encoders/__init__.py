@@ -1,0 +1,1 @@
+"""Features that come from a neural network."""

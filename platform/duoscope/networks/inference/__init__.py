@@ -1,0 +1,1 @@
+"""Running a trained network: predictions, stage statistics and heat maps."""

@@ -1,1 +1,0 @@
-"""Job settings, search spaces and the stored model's format."""

@@ -1,0 +1,1 @@
+"""From similarities to a ranked list: the fusions and the top-k search."""

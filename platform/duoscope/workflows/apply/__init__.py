@@ -1,0 +1,1 @@
+"""The commands that read data or a model, and register nothing."""

@@ -1,0 +1,1 @@
+"""The jobs that make a pipeline: `build` and `index`."""

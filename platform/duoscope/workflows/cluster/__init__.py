@@ -1,0 +1,1 @@
+"""Submitting jobs to a cluster, and checking that it can run them."""

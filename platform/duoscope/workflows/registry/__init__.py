@@ -1,0 +1,1 @@
+"""Finding, promoting, exporting and erasing registered models."""

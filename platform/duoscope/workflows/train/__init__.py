@@ -1,0 +1,1 @@
+"""The jobs that make a network: `train` and `compare`."""

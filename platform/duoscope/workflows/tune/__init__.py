@@ -1,0 +1,1 @@
+"""`tune`: a campaign of trials over a search space."""
