@@ -16,7 +16,7 @@ from harness import parser, report, scratch_workspace
 
 from duoscope.data.topics import read_judgments, read_topics
 from duoscope.evaluation.retrieval import Runs
-from duoscope.evaluation.trec import Judge
+from duoscope.evaluation.trec import TrecEvaluator
 from duoscope.search.evidence import Source
 from duoscope.search.ranking.paper import similarity, weighted_sum
 
@@ -85,11 +85,11 @@ def measure(pipeline: Any, topics: list[Made]) -> dict[str, dict[str, dict[str, 
     """MAP by half, kind and system."""
     ranker, found = Runs(pipeline.index), defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for kind, key, source, judgments, allowed in topics:
-        query, judge = pipeline.query_of(source), Judge({"topic": judgments})
+        query, evaluator = pipeline.query_of(source), TrecEvaluator({"topic": judgments})
         systems = {fusion: query.fuse(fusion) for fusion in ("blend", "mlr", "equal")}
         systems |= {name: weighted_sum({name: similarity(query.evidence, name)}, {name: 1}) for name in query.parts}
         for system, fused in systems.items():
-            [precision] = judge.by_topic({"topic": ranker.hits(fused, allowed)})["map"]
+            [precision] = evaluator.by_topic({"topic": ranker.hits(fused, allowed)})["map"]
             for half in ("reported on" if zlib.crc32(key.encode()) % 2 else "chosen on", "all"):
                 found[half][kind][system.split("/")[0]].append(precision)
     return {

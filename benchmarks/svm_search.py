@@ -24,7 +24,7 @@ from duoscope.data.load import load_collection
 from duoscope.data.splits import SplitRecord, assign_splits
 from duoscope.features.extraction import Extraction
 from duoscope.features.registry import feature_class
-from duoscope.workflows.build.fit_svms import Training
+from duoscope.workflows.build.fit_svms import SvmTraining
 from duoscope.workflows.jobs import make_job
 
 SAME_GRID = [0.25, 0.5, 1, 2, 4], [0.5, 2, 8, 32, 128]
@@ -34,7 +34,7 @@ USUAL_GRID = [2.0**power for power in range(-15, 4, 2)], [2.0**power for power i
 def problems_of(job: Any) -> dict[str, SvmProblem]:
     collection = assign_splits(load_collection(job.data), job.data, SplitRecord())
     collection = collection.where(collection.in_split("train"))
-    training = Training(collection, job, SplitRecord())
+    training = SvmTraining(collection, job, SplitRecord())
     features = [feature_class(name).configure(name, job) for name in job.features]
     fill_cache(extraction := Extraction(collection, features, Preprocessing()))
     vectors = extraction.vectors([extraction.fit(feature, training.mask, job.seed) for feature in features])

@@ -18,7 +18,7 @@ from plain_torch import Jpegs, dual_stream_loss, normalised
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
-from duoscope.networks.training.distributed import Team, keep_freed_memory
+from duoscope.networks.training.distributed import WorkerGroup, keep_freed_memory
 from duoscope.networks.training.loop import Trainer
 from duoscope.networks.training.plan import Plan
 from duoscope.storage.vector_cache import VectorCache
@@ -28,7 +28,7 @@ MODELS = {"dual-stream": (256, 6), "inception": (16, 2)}
 
 
 def wants_bfloat16(plan: Plan) -> bool:
-    return Team.current().wants_bfloat16("auto", bool(plan.architecture.encoder), plan.loop.batch or 0)
+    return WorkerGroup.current().wants_bfloat16("auto", bool(plan.architecture.encoder), plan.loop.batch or 0)
 
 
 def ours(plan: Plan, paths: list[str]) -> Iterator[None]:
@@ -42,7 +42,7 @@ def ours(plan: Plan, paths: list[str]) -> Iterator[None]:
 
 
 def baseline(plan: Any, batches: Callable[[], Any], tuned: bool) -> Iterator[None]:
-    device = Team.current().device
+    device = WorkerGroup.current().device
     network = plan.network().to(device)
     optimiser = torch.optim.Adam(network.parameters(), plan.loop.learning_rate, fused=tuned or None)
     while True:
@@ -96,13 +96,13 @@ def measure(side: Callable[..., Iterator[None]], plan: Any, paths: list[str], co
 def peak(plan: Plan) -> float:
     """Floating-point operations a second of a large matrix product."""
     kind = torch.bfloat16 if wants_bfloat16(plan) else torch.float32
-    matrix = torch.randn(3072, 3072, dtype=kind, device=Team.current().device)
+    matrix = torch.randn(3072, 3072, dtype=kind, device=WorkerGroup.current().device)
     return 2 * 3072**3 / min(timed(lambda: float((matrix @ matrix)[0, 0]))[0] for _ in range(3))
 
 
 def main() -> None:
     from duoscope.workflows.jobs import make_job
-    from duoscope.workflows.train.prepare import Study
+    from duoscope.workflows.train.prepare import TrainingData
 
     options = parser(__doc__, "oct")
     options.add_argument("--model", choices=MODELS)
@@ -113,7 +113,7 @@ def main() -> None:
             batch, count = MODELS[model]
             settings = {"model": model, "train": {"batch": batch, "augment": False}}
             job: Any = make_job({"kind": "train", "name": "benchmark", "data": arguments.data, **settings})
-            study = Study(job)
+            study = TrainingData(job)
             (prepared := study.prepare(job)).fill_cache(local=True)
             rates = {}
             for side in (plain, tuned, ours):

@@ -9,7 +9,7 @@ class DuoscopeError(ValueError):
     """Bad input. The message names the file, row or key, and the mend."""
 
 
-class DeadEnd(DuoscopeError):
+class UnresumableError(DuoscopeError):
     """Going on from the job's progress would end the same way, so it is not kept."""
 
 

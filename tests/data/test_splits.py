@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from duoscope import DuoscopeError
 from duoscope.config.jobs.base import DataSettings
 from duoscope.data.collection import DIGEST, Collection
-from duoscope.data.splits import SplitRecord, assign_splits, deal, find_leaks, settle_leaks
+from duoscope.data.splits import SplitRecord, assign_splits, find_leaks, resolve_leaks, stratified_group_split
 
 DATA = DataSettings(path="unused")
 ROWS = st.lists(st.tuples(st.sampled_from(["a", "b", None]), st.integers(0, 30), st.integers(0, 300)), min_size=1)
@@ -50,7 +50,7 @@ def test_each_class_gets_its_share_whatever_the_order():
 
 def test_a_small_class_is_spread_over_the_folds():
     targets = np.array([0] * 200 + [1] * 3)
-    folds = deal(np.arange(203).astype(str), targets, [0.1] * 10, 0)
+    folds = stratified_group_split(np.arange(203).astype(str), targets, [0.1] * 10, 0)
     assert len(set(folds[targets == 1])) == 3
     assert set(np.bincount(folds[targets == 0])) == {20}
 
@@ -67,13 +67,13 @@ def test_a_leaking_split_stops_or_is_mended_or_is_named():
         [("a", 1, 1), ("a", 1, 2), ("b", 2, 3), ("b", 3, 3), ("b", 4, 4)], ["train", "test"] * 2 + ["train"]
     )
     with pytest.raises(DuoscopeError, match=r"2 of its rows.*leaks=drop.*leaks=keep"):
-        settle_leaks(leaking, DATA)
-    dropped, _ = settle_leaks(leaking, DataSettings(path="unused", leaks="drop"))
+        resolve_leaks(leaking, DATA)
+    dropped, _ = resolve_leaks(leaking, DataSettings(path="unused", leaks="drop"))
     dropped = assign_splits(dropped, DATA, SplitRecord())
     assert not find_leaks(dropped)
     assert dropped.where(dropped.in_split("train"))["id"] == ["4"]
     assert dropped.where(dropped.in_split("test") & dropped.has("label"))["id"] == ["1", "3"]
-    kept, [note] = settle_leaks(leaking, DataSettings(path="unused", leaks="keep"))
+    kept, [note] = resolve_leaks(leaking, DataSettings(path="unused", leaks="keep"))
     assert kept == leaking
     assert "too high" in note
 

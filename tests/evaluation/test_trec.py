@@ -5,7 +5,7 @@ import pytest
 
 from duoscope import DuoscopeError
 from duoscope.data.topics import read_judgments, read_topics
-from duoscope.evaluation.trec import MEASURES, Judge, summarise
+from duoscope.evaluation.trec import MEASURES, TrecEvaluator, summarise
 
 
 def read_run(path):
@@ -29,17 +29,17 @@ def test_measures_match_to_four_decimals(outside_data, output, qrels, results, l
     expected = {
         (name, topic): value for name, topic, value in map(str.split, (folder / output).read_text().splitlines())
     }
-    judge = Judge(read_judgments(folder / qrels), level)
-    by_topic = judge.by_topic(read_run(folder / results))
+    evaluator = TrecEvaluator(read_judgments(folder / qrels), level)
+    by_topic = evaluator.by_topic(read_run(folder / results))
     for ours, theirs in MEASURES.items():
         assert f"{summarise(by_topic)[ours]:.4f}" == expected[theirs, "all"]
-        for topic, value in zip(judge.topics, by_topic[ours], strict=True):
+        for topic, value in zip(evaluator.topics, by_topic[ours], strict=True):
             assert f"{value:.4f}" == expected.get((theirs, topic), f"{value:.4f}")
 
 
 def test_judged_only_map_ignores_unjudged_hits_and_an_empty_topic_scores_zero():
-    judge = Judge({"1": {"a": 1, "b": 0}, "2": {"a": 1}})
-    found = judge.by_topic({"1": {"unjudged": 3.0, "b": 2.0, "a": 1.0}, "2": {}})
+    evaluator = TrecEvaluator({"1": {"a": 1, "b": 0}, "2": {"a": 1}})
+    found = evaluator.by_topic({"1": {"unjudged": 3.0, "b": 2.0, "a": 1.0}, "2": {}})
     np.testing.assert_allclose([found["map"], found["judged_map"]], [[1 / 3, 0], [1 / 2, 0]])
 
 

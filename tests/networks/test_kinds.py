@@ -12,7 +12,7 @@ from duoscope.features.encoders.network import NetworkFeature
 from duoscope.networks.architecture import head_layers
 from duoscope.networks.models import network_kind, rebuilt_target, standardise
 from duoscope.workflows.jobs import make_job
-from duoscope.workflows.train.prepare import Study
+from duoscope.workflows.train.prepare import TrainingData
 from tests.networks.plans import ENCODER, small_plan, trained
 
 
@@ -63,7 +63,7 @@ def test_a_deep_heads_layers_are_in_order():
 def test_an_encoder_that_a_kind_cannot_take_is_refused_before_the_data_is_read():
     job = make_job({"kind": "train", "name": "n", "data": "nowhere", "model": "pixel", "network.encoder": ENCODER})
     with pytest.raises(DuoscopeError, match="pixel model has no encoder"):
-        Study(job)
+        TrainingData(job)
 
 
 def test_weights_that_no_longer_fit_their_kind_are_explained(tmp_path):

@@ -122,10 +122,10 @@ def test_a_version_that_does_not_load_leaves_the_old_one_serving(http, mlflow):
     [file] = mlflow.artifacts.glob(f"*/{version.run_id}/artifacts/model/index/rows.arrow")
     file.write_bytes(b"damaged")
     with under_load(http) as replies:
-        registry.crown(version, [1])
+        registry.set_champion(version, [1])
         all_answer(http, model="live:1", problem="live:3 did not load")
     assert {reply.status for reply in replies} == {200}
-    registry.crown(registry.resolve("live:1"), [])
+    registry.set_champion(registry.resolve("live:1"), [])
     registry.delete(version)
     all_answer(http, model="live:1", problem=None)
 

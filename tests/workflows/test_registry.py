@@ -11,7 +11,7 @@ import pytest
 import duoscope
 from duoscope import DuoscopeError
 from duoscope.data.images.phantoms import write_phantoms
-from duoscope.host.workspace import in_use
+from duoscope.host.workspace import job_lock
 from duoscope.tracking import registry
 from duoscope.workflows.registry.export import export
 from duoscope.workflows.registry.gc import gc
@@ -95,7 +95,7 @@ def test_a_purged_patient_leaves_no_trace_and_nobody_else_loses_anything(tmp_pat
         {"model:1": 2, "model:2": 1, "other:1": 2, "unlabelled:1": 2},
         ["unlabelled:1"],
     )
-    with in_use(), pytest.raises(DuoscopeError, match="A job is running"):
+    with job_lock(), pytest.raises(DuoscopeError, match="A job is running"):
         purge([], ["Patient-Zed"])
 
     replace = registry.replace_files

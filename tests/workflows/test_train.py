@@ -14,7 +14,7 @@ from duoscope.data.images.phantoms import write_phantoms
 from duoscope.networks.training.checkpoint import Checkpoint
 from duoscope.tracking.store import client
 from duoscope.workflows.jobs import make_job
-from duoscope.workflows.train.prepare import Study
+from duoscope.workflows.train.prepare import TrainingData
 from tests.support import DUOSCOPE, QUICK, flags, read_rows, wait_until, write_rows
 
 pytestmark = pytest.mark.usefixtures("ray_running")
@@ -174,7 +174,7 @@ def test_a_small_job_trains_in_place_and_resumes_too(phantoms, monkeypatch, caps
 def test_any_change_to_a_job_changes_its_checkpoints_key(settings):
     def key(**changes):
         job = make_job({"kind": "train", "name": "key", **settings, **changes})
-        return Study(job).prepare(job).plan.fingerprint()
+        return TrainingData(job).prepare(job).plan.fingerprint()
 
     changes = [{"seed": 1}, {"loss.cross": 2}, {"train.epochs": 2}, {"network.dropout": 0}, {"model": "finetuned"}]
     assert key() == key()

@@ -11,7 +11,7 @@ _SHRINKAGE, _MARGIN = 0.1, 1.15
 
 
 @dataclass
-class Familiarity:
+class NoveltyScorer:
     """A Mahalanobis distance from the training images' signatures, scaled so that 1 is the usual threshold.
 
     It is fitted on perturbed copies too, so the directions in which devices and clinics differ count little.

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import duoscope
-from duoscope.cli import printing
+from duoscope.cli import answers, printing
 from duoscope.cli.options import (
     Data,
     Fusion,
@@ -24,6 +24,7 @@ from duoscope.cli.options import (
     data_settings,
     settings,
 )
+from duoscope.cli.printing import say
 
 app = typer.Typer()
 
@@ -36,7 +37,7 @@ def demo(
     """Do everything once, on generated phantoms or on DATA."""
     from duoscope.workflows.demo import demo
 
-    printing.show(demo(data), json, printing.demo)
+    printing.show(demo(data), json, _print_demo)
 
 
 @app.command()
@@ -176,3 +177,22 @@ def evaluate(
     """Measure a model on rows that it was not fitted on, and write a report."""
     changes = settings(set_, topics=topics, qrels=qrels, fusion=fusion, by=by, threshold=threshold, skip_bad=skip_bad)
     printing.show(duoscope.evaluate(model, data, **changes), json, printing.results)
+
+
+def _print_demo(result: dict[str, Any]) -> None:
+    example = result["example"]
+    if result["classified"]:
+        say(f"Classifying {example['id']}, which is labelled {example['label']}:")
+        answers.classifications(result["classified"])
+    say()
+    say(f'Searching for "{example["text"]}"{" and that image" if example["image"] else ""}:')
+    answers.hits(result["search"])
+    say()
+    printing.results(result | {"champion": None})
+    if result["network"]:
+        say()
+        say("A tiny autoencoder network, trained from scratch:")
+        printing.results(result["network"] | {"champion": None})
+    if result["synthetic"]:
+        say("These figures are on synthetic phantoms.")
+    say(f"Next: duoscope serve {result['model']}")

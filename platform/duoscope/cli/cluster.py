@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from duoscope.cli import printing
 from duoscope.cli.options import JobFile, Json, OtherName, Set, settings
+from duoscope.cli.printing import say
 
 Address = Annotated[str | None, Option(help="The cluster's dashboard, such as http://head:8265; or RAY_ADDRESS.")]
 JobId = Annotated[str, Argument(help="As `submit` and `jobs list` print it.")]
@@ -100,5 +101,12 @@ def doctor(
     remote = address or os.environ.get("RAY_ADDRESS", "").startswith("http")
     found = check(Cluster(address), submission(None), gpu=gpu) if remote else doctor(gpu=gpu)
     result = {"ok": not any(finding.mend for finding in found), "checks": list(map(asdict, found))}
-    printing.show(result, json, printing.findings)
+    printing.show(result, json, _print_checks)
     raise typer.Exit(0 if result["ok"] else 1)
+
+
+def _print_checks(result: dict[str, Any]) -> None:
+    for finding in result["checks"]:
+        say(f"{'FAIL' if finding['mend'] else 'ok':<6}{finding['check']:<15}{finding['detail']}")
+        if finding["mend"]:
+            say(f"{'':<21}{finding['mend']}")

@@ -7,7 +7,7 @@ from importlib import import_module
 
 import typer
 
-from duoscope.cli import building, checking, cluster, querying, registry
+from duoscope.cli import building, checking, cluster, erasing, querying, registry
 from duoscope.errors import DuoscopeError, redacted
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.add_typer(checking.app)
 app.add_typer(building.app)
 app.add_typer(querying.app)
 app.add_typer(registry.app)
+app.add_typer(erasing.app)
 app.add_typer(cluster.app)
 
 

@@ -1,9 +1,12 @@
 """The arguments and options that several commands take."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from duoscope.config.jobs.base import DataSettings
 
 Data = Annotated[Path, Argument(help="A folder, a zip or a manifest, on disk or in S3.")]
 Model = Annotated[str, Argument(help="NAME, NAME:3, NAME@alias or an exported folder.")]
@@ -19,6 +22,8 @@ Fusion = Annotated[
     str | None, Option(help="How features are weighed: blend (the default), mlr (the paper's) or equal.")
 ]
 Threshold = Annotated[float | None, Option(help="Above 1, fewer images are unfamiliar; below 1, more.")]
+Regardless = Annotated[bool, Option("--force", help="Even if MLflow shows a job as running.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only say what would go.")]
 
 
 def settings(assignments: list[str] | None, **given: Any) -> dict[str, Any]:
@@ -32,3 +37,9 @@ def settings(assignments: list[str] | None, **given: Any) -> dict[str, Any]:
 def data_settings(assignments: list[str] | None, **given: Any) -> dict[str, Any]:
     """For a command whose only settings are the data's. Their keys may begin with `data.`, as in a job."""
     return {key.removeprefix("data."): value for key, value in settings(assignments, **given).items()}
+
+
+def data_at(path: str | None) -> "DataSettings | None":
+    from duoscope.config.jobs.base import DataSettings
+
+    return DataSettings.parse({"path": path}) if path else None

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from duoscope.cli import printing
+from duoscope.cli import answers, printing
 from duoscope.cli.options import Fusion, Json, Model, Set, Threshold, Topics, settings
 from duoscope.errors import DuoscopeError
 
@@ -27,7 +27,7 @@ def classify(
     from duoscope.workflows.registry.resolve import load
 
     if out is None:
-        printing.show(load(model, threshold).classify(inputs or [], text=text), json, printing.classifications)
+        printing.show(load(model, threshold).classify(inputs or [], text=text), json, answers.classifications)
     elif text:
         raise DuoscopeError("With --out, captions come from a manifest. Leave out --text.")
     else:
@@ -74,7 +74,7 @@ def search(
         columns = JudgedTopics.parse(assign({}, settings(set_))).topic_columns
         printing.show(search_topics(pipeline, topics, columns, out, **{"k": 1000} | options), json, printing.results)
     else:
-        for_people = partial(printing.hits, first=(offset or 0) + 1, pictured=bool(image or item))
+        for_people = partial(answers.hits, first=(offset or 0) + 1, pictured=bool(image or item))
         printing.show(pipeline.search(text, image, **options), json, for_people)
 
 

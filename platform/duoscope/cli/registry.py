@@ -1,6 +1,5 @@
 """The commands over the registry and the MLflow store."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,11 +7,8 @@ import typer
 from typer import Argument, Option
 
 from duoscope.cli import printing
-from duoscope.cli.options import Json, Model
-from duoscope.errors import DuoscopeError
-
-Regardless = Annotated[bool, Option("--force", help="Even if MLflow shows a job as running.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Only say what would go.")]
+from duoscope.cli.options import DryRun, Json, Model, Regardless, data_at
+from duoscope.cli.printing import say, table
 
 app = typer.Typer()
 models = typer.Typer(help="List, promote, roll back, export and delete registered models.", no_args_is_help=True)
@@ -24,7 +20,7 @@ def list_models(json: Json = False) -> None:
     """Show every version."""
     from duoscope.workflows.registry.resolve import list_models
 
-    printing.show(list_models(), json, printing.versions)
+    printing.show(list_models(), json, _print_versions)
 
 
 @models.command()
@@ -37,7 +33,7 @@ def promote(
     """Make a version the one that its plain NAME stands for. A server of that name follows."""
     from duoscope.workflows.registry.promotion import promote
 
-    printing.show(promote(model, _data(data), force=force), json, printing.results)
+    printing.show(promote(model, data_at(data), force=force), json, printing.results)
 
 
 @models.command()
@@ -70,31 +66,6 @@ def delete(model: Annotated[str, Argument(help="NAME:3.")], json: Json = False) 
 
 
 @app.command()
-def purge(
-    item: Annotated[list[str] | None, Option(metavar="ID", help="An item to erase. May be repeated.")] = None,
-    group: Annotated[list[str] | None, Option(metavar="PATIENT", help="Erase all of a group's items.")] = None,
-    model: Annotated[list[str] | None, Option(metavar="NAME", help="Look the ids up in this model only.")] = None,
-    data: Annotated[str | None, Option(help="A collection to look the ids up in as well.")] = None,
-    yes: Annotated[bool, Option("--yes", help="Do not ask first.")] = False,
-    dry_run: DryRun = False,
-    force: Regardless = False,
-    json: Json = False,
-) -> None:
-    """Erase items or patients from every version, cache, thumbnail and report. It cannot be undone."""
-    if not (yes or dry_run or sys.stdin.isatty()):
-        raise DuoscopeError("A purge cannot be undone. See what it would erase with --dry-run, then add --yes.")
-    from duoscope.workflows.registry.purge import purge
-
-    def approve(plan: dict[str, Any]) -> bool:
-        question = f"Erase {len(plan['items']):,} items, from {len(plan['versions']):,} versions, for good?"
-        return not dry_run and (yes or typer.confirm(question, err=True))
-
-    printing.show(
-        purge(item or [], group or [], model or [], _data(data), approve, force=force), json, printing.erasure
-    )
-
-
-@app.command()
 def gc(
     checkpoints: Annotated[bool, Option("--checkpoints", help="Also drop the progress of stopped jobs.")] = False,
     dry_run: DryRun = False,
@@ -104,13 +75,7 @@ def gc(
     """Free the cached features and the files that no version uses."""
     from duoscope.workflows.registry.gc import gc
 
-    printing.show(gc(checkpoints=checkpoints, dry_run=dry_run, force=force), json, printing.freed)
-
-
-def _data(path: str | None) -> Any:
-    from duoscope.config.jobs.base import DataSettings
-
-    return DataSettings.parse({"path": path}) if path else None
+    printing.show(gc(checkpoints=checkpoints, dry_run=dry_run, force=force), json, _print_freed)
 
 
 @app.command()
@@ -119,3 +84,22 @@ def ui(port: Annotated[int, Option(min=1, max=65535)] = 5000) -> None:
     from duoscope.tracking.ui import run_ui
 
     run_ui(port)
+
+
+def _print_versions(rows: list[dict[str, Any]]) -> None:
+    cells = [
+        [
+            f"{row['name']}:{row['version']}",
+            row["tags"].get("kind"),
+            row["tags"].get("accuracy"),
+            row["created"],
+            ", ".join(row["aliases"]),
+        ]
+        for row in rows
+    ]
+    table(["model", "kind", "accuracy", "created", "aliases"], cells)
+
+
+def _print_freed(result: dict[str, Any]) -> None:
+    table(["kind", "MB"], [[kind, f"{size / 1e6:,.1f}"] for kind, size in result["freed"].items()])
+    say(f"{'Would free' if result['dry_run'] else 'Freed'} {result['bytes'] / 1e6:,.1f} MB.")

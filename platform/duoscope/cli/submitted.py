@@ -14,7 +14,7 @@ import yaml
 
 from duoscope.cli.building import perform
 from duoscope.cli.main import stop_gently
-from duoscope.cluster.jobs import tell
+from duoscope.cluster.jobs import report_to_submitter
 from duoscope.cluster.runtime import runtime
 from duoscope.errors import DuoscopeError, redacted
 from duoscope.workflows.cluster.checks import versions
@@ -49,13 +49,13 @@ def main() -> int:
         # Ray shares the working folder between jobs that have the same submission.
         with TemporaryDirectory() as folder:
             os.chdir(folder)
-            tell(result=carry_out(submission))
+            report_to_submitter(result=carry_out(submission))
         return 0
     except KeyboardInterrupt:
         return 130
     except DuoscopeError as error:
         print(f"Error: {redacted(str(error))}")
-        tell(error=redacted(str(error)))
+        report_to_submitter(error=redacted(str(error)))
         return 2
     except Exception:
         print(redacted(traceback.format_exc()))

@@ -22,7 +22,7 @@ SUBMISSION, JOB_ID = "submission.json", "DUOSCOPE_JOB_ID"
 MARK = "duoscope: "
 
 
-def tell(**facts: Any) -> None:
+def report_to_submitter(**facts: Any) -> None:
     """From within a job, to `Cluster.status`."""
     print(MARK + json.dumps(facts), flush=True)
 

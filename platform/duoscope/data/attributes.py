@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from duoscope.data.collection import Collection, as_seen
+from duoscope.data.collection import Collection, normalise_label
 from duoscope.data.tables.read import Table, read_table
 from duoscope.errors import DuoscopeError
 
@@ -49,7 +49,7 @@ def read_attributes(path: str | Path | None, training: Collection, classes: list
         raise DuoscopeError(f"{where}: '{total}' is a spreadsheet's total, not an attribute. Remove or rename it.")
 
     def plain(owner: str) -> str:
-        return owner if key == "id" else as_seen(" ".join(owner.split()))
+        return owner if key == "id" else normalise_label(" ".join(owner.split()))
 
     positions: dict[str, int] = {}
     for position, owner in enumerate(owners):

@@ -28,7 +28,7 @@ class Problem:
     row: int | None = None
 
 
-def as_seen(label: str) -> str:
+def normalise_label(label: str) -> str:
     """Without what a reader does not see: case, invisible characters, and the ways to encode one letter."""
     if label.isascii() and label.isprintable():
         return label.lower()
@@ -105,9 +105,9 @@ class Collection:
         """(n,) the position of each item's label in `classes`, as a reader sees them, or -1."""
         positions: dict[str, int] = {}
         for position, name in enumerate(classes):
-            positions.setdefault(as_seen(name), position)
+            positions.setdefault(normalise_label(name), position)
         labels = self["label"]
-        found = {label: positions.get(as_seen(label or ""), -1) for label in set(labels)}
+        found = {label: positions.get(normalise_label(label or ""), -1) for label in set(labels)}
         return np.array([found[label] for label in labels], dtype=int)
 
     def problem(self, kind: Literal["image", "row", "leak", "note"], position: int, reason: str) -> Problem:

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from duoscope.config.jobs.base import DataSettings
-from duoscope.data.collection import Collection, Problem, as_seen, refuse
+from duoscope.data.collection import Collection, Problem, normalise_label, refuse
 from duoscope.data.sources.detect import read_layout
 from duoscope.data.splits import SPLIT_NAMES
 from duoscope.data.survey import survey
@@ -45,7 +45,8 @@ def read_collection(data: DataSettings) -> Collection:
     labels = [label and " ".join(label.split()) for label in collection["label"]]
     spellings: dict[str, str] = {}
     commonest = {
-        label: spellings.setdefault(as_seen(label), label) for label, _ in Counter(filter(None, labels)).most_common()
+        label: spellings.setdefault(normalise_label(label), label)
+        for label, _ in Counter(filter(None, labels)).most_common()
     }
     collection = collection.with_column("label", [commonest.get(label) for label in labels])
     splits = [split and SPLIT_NAMES.get(split.casefold(), split) for split in collection["split"]]
@@ -58,7 +59,7 @@ def _spelled_twice(collection: Collection) -> list[str]:
     for column in ("label", "group"):
         first: dict[str, str] = {}
         for name in dict.fromkeys(filter(None, collection[column])):
-            bare = re.sub(r"(?<=[^\W\d])[ _-](?=\w)|\.0?$", "", as_seen(name))
+            bare = re.sub(r"(?<=[^\W\d])[ _-](?=\w)|\.0?$", "", normalise_label(name))
             if (other := first.setdefault(bare, name)) != name:
                 notes.append(
                     f"The {column}s '{other}' and '{name}' are read as two. If they are one, spell them alike."

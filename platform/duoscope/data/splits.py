@@ -21,7 +21,7 @@ SPLIT_NAMES = {
 }
 
 
-def identities(collection: Collection) -> list[list[str]]:
+def identity_hashes(collection: Collection) -> list[list[str]]:
     """For each item, the hashes that tie it to others: its group's, and its image's (or text's, without one)."""
     return [
         [content_digest(f"group {group}".encode())] * bool(group) + [digest or content_digest(text.encode())]
@@ -29,7 +29,7 @@ def identities(collection: Collection) -> list[list[str]]:
     ]
 
 
-def units(collection: Collection) -> np.ndarray:
+def leakage_groups(collection: Collection) -> np.ndarray:
     """(n,) a name shared by the items that must stay together: one group, and any copies of its images."""
     parent: dict[str, str] = {}
 
@@ -38,13 +38,13 @@ def units(collection: Collection) -> np.ndarray:
             parent[key] = key = parent[parent[key]]
         return key
 
-    hashes = identities(collection)
+    hashes = identity_hashes(collection)
     for keys in hashes:
         parent[root(keys[-1])] = root(keys[0])
     return np.array([root(keys[0]) for keys in hashes])
 
 
-def deal(
+def stratified_group_split(
     names: np.ndarray,
     targets: np.ndarray,
     shares: Sequence[float],
@@ -94,7 +94,7 @@ class SplitRecord:
     def of(cls, collection: Collection, earlier: "SplitRecord | None" = None) -> Self:
         """`earlier` is the record that `assign_splits` was given."""
         record = cls()
-        for keys, split in zip(identities(collection), collection["split"], strict=True):
+        for keys, split in zip(identity_hashes(collection), collection["split"], strict=True):
             if split:
                 record.add(dict.fromkeys(keys, split))
         record.add(dict.fromkeys(key_marks(collection["group"]), "test"))
@@ -115,7 +115,7 @@ class SplitRecord:
             )
         return [
             min(filter(None, map(self.splits.get, keys)), key=SPLITS.index, default=None)
-            for keys in identities(collection)
+            for keys in identity_hashes(collection)
         ]
 
     def to_table(self) -> pa.Table:
@@ -132,7 +132,7 @@ class SplitRecord:
 
 def find_leaks(collection: Collection, known_units: np.ndarray | None = None) -> list[Problem]:
     """The rows whose group or image is also in a more held-out split."""
-    names, splits = (units(collection) if known_units is None else known_units).tolist(), collection["split"]
+    names, splits = (leakage_groups(collection) if known_units is None else known_units).tolist(), collection["split"]
     last: dict[str, str] = {}
     for name, split in zip(names, splits, strict=True):
         if split in SPLITS and last.setdefault(name, split) != split:
@@ -144,7 +144,7 @@ def find_leaks(collection: Collection, known_units: np.ndarray | None = None) ->
     ]
 
 
-def settle_leaks(collection: Collection, data: DataSettings) -> tuple[Collection, list[str]]:
+def resolve_leaks(collection: Collection, data: DataSettings) -> tuple[Collection, list[str]]:
     """Apply `data.leaks` to a supplied split. Also returns what the report must say of it."""
     leaks = find_leaks(collection)
     if not leaks:
@@ -186,7 +186,7 @@ def assign_splits(
             "it), or if these are other people, say so with --set data.site=NAME."
         )
     given, labelled = collection["split"], collection.has("label")
-    names, before = units(collection), earlier.lookup(collection)
+    names, before = leakage_groups(collection), earlier.lookup(collection)
     carve = need_val and "train" in given and "val" not in given
     settled: dict[str, str] = {}
     for source in (before, given):
@@ -202,7 +202,9 @@ def assign_splits(
         if rows.any():
             parts = np.array([SPLITS.index(split) if split else -1 for split in placed[rows]])
             targets = collection.targets(list(collection.label_counts))[rows]
-            splits[rows] = np.array(SPLITS)[deal(names[rows], targets, shares, data.split_seed, parts)].tolist()
+            splits[rows] = np.array(SPLITS)[
+                stratified_group_split(names[rows], targets, shares, data.split_seed, parts)
+            ].tolist()
 
     # A manifest that marks only its held-out rows means the others for training.
     test = 0.0 if "test" in given and "train" not in given else data.test

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from duoscope.data.audit.appearance import Look, look_at
+from duoscope.data.audit.appearance import Appearance, measure_appearance
 from duoscope.data.collection import DIGEST, Collection, Problem
 from duoscope.data.images.decode import BadImage, check_frame, frame_name, open_frames
 from duoscope.data.privacy.pseudonyms import patient_key, pseudonym
@@ -18,7 +18,7 @@ class _Found(NamedTuple):
     """Of one file. A tuple is the cheapest thing to send back from another process."""
 
     digests: list[str]
-    looks: list[Look]
+    appearances: list[Appearance]
     patient: str | None
     #: The file's own digest, if it is a volume.
     volume: str | None
@@ -31,20 +31,22 @@ class Survey:
     #: The rows that have nothing usable.
     problems: list[Problem]
     #: For each row, if they were asked for.
-    looks: list[Look | None]
+    appearances: list[Appearance | None]
 
 
 def _examine(locator: str, closely: bool) -> _Found | str:
     try:
         frames = open_frames(locator)
-        looks = [look_at(frame) for frame in frames] if closely else []
+        appearances = [measure_appearance(frame) for frame in frames] if closely else []
         if not closely:
             for frame in frames:
                 check_frame(frame)
     except BadImage as error:
         return f"{locator}: {error}"
     file = frames[0].file
-    return _Found([frame.digest for frame in frames], looks, file.patient, file.digest if file.frames > 1 else None)
+    return _Found(
+        [frame.digest for frame in frames], appearances, file.patient, file.digest if file.frames > 1 else None
+    )
 
 
 def survey(collection: Collection, site: str | None = None, *, closely: bool = False) -> Survey:
@@ -77,9 +79,9 @@ def survey(collection: Collection, site: str | None = None, *, closely: bool = F
             names = (
                 (item, locator) if len(found.digests) == 1 else (frame_name(item, index), frame_name(locator, index))
             )
-            rows.append((position, *names, group, digest, found.looks[index] if closely else None))
-    positions, *columns, looks = map(list, zip(*rows, strict=True))
+            rows.append((position, *names, group, digest, found.appearances[index] if closely else None))
+    positions, *columns, appearances = map(list, zip(*rows, strict=True))
     collection = collection.take(np.array(positions))
     for name, cells in zip(("id", "image", "group", DIGEST), columns, strict=True):
         collection = collection.with_column(name, cells)
-    return Survey(collection, problems, looks)
+    return Survey(collection, problems, appearances)

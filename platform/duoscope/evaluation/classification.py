@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from duoscope.data.collection import Collection, as_seen
-from duoscope.data.splits import units
+from duoscope.data.collection import Collection, normalise_label
+from duoscope.data.splits import leakage_groups
 from duoscope.errors import DuoscopeError, suggest
 from duoscope.models.base import Predictions
 
@@ -22,14 +22,14 @@ def score_predictions(
     A label that the model does not know becomes one more class, which it never gets right. Macro averages are
     over the classes that `rows` has.
     """
-    known = set(map(as_seen, classes))
-    names = [*classes, *(label for label in rows.label_counts if as_seen(label) not in known)]
+    known = set(map(normalise_label, classes))
+    names = [*classes, *(label for label in rows.label_counts if normalise_label(label) not in known)]
     targets, forced = rows.targets(names), predictions.probabilities.argmax(axis=1)
     answers = np.where(predictions.unfamiliar, len(names), forced)
     probabilities = np.pad(predictions.probabilities, [(0, 0), (0, len(names) - len(classes))])
 
     # Row 0 weighs every row once. Each other row draws the groups anew, with replacement.
-    _, groups = np.unique(units(rows), return_inverse=True)
+    _, groups = np.unique(leakage_groups(rows), return_inverse=True)
     count = groups.max() + 1
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
     weights = np.vstack([np.ones(count), draws]).astype(np.float32)[:, groups]

@@ -10,12 +10,12 @@ from duoscope.classify.ensemble import System
 from duoscope.config.jobs.evaluate import JudgedTopics
 from duoscope.data.collection import Collection
 from duoscope.data.inputs import frames_of
-from duoscope.data.splits import identities
+from duoscope.data.splits import identity_hashes
 from duoscope.data.topics import Judgments, Run, Topic, read_judgments, read_topics, trec_name
 from duoscope.data.vectors import Part, Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.evaluation.significance import holm, paired_p
-from duoscope.evaluation.trec import Judge, summarise
+from duoscope.evaluation.trec import TrecEvaluator, summarise
 from duoscope.host.progress import notice
 from duoscope.models.pipeline import Pipeline
 from duoscope.models.query import BOTH, Query
@@ -28,26 +28,26 @@ _MOST_CLASS_TOPICS = 50
 
 
 @dataclass(frozen=True)
-class Rival:
+class RetrievalSystem:
     title: str
     fusion: str
     parts: frozenset[Part] = BOTH
     system: System = "mlr"
 
 
-RIVALS = {
-    "blend": Rival("Blend", "blend"),
-    "visual_equal": Rival("Individual visual (equal)", "equal", frozenset({"image"})),
-    "visual_mlr": Rival("Individual visual (MLR)", "mlr", frozenset({"image"})),
-    "text": Rival("Text", "equal", frozenset({"text"})),
-    "equal": Rival("Individual visual + text (equal)", "equal"),
-    "mlr": Rival("Individual visual + text (MLR)", "mlr"),
-    "blocks_equal": Rival("Combined visual + text (equal)", "equal", system="blocks"),
-    "blocks_mlr": Rival("Combined visual + text (MLR)", "mlr", system="blocks"),
+RETRIEVAL_SYSTEMS = {
+    "blend": RetrievalSystem("Blend", "blend"),
+    "visual_equal": RetrievalSystem("Individual visual (equal)", "equal", frozenset({"image"})),
+    "visual_mlr": RetrievalSystem("Individual visual (MLR)", "mlr", frozenset({"image"})),
+    "text": RetrievalSystem("Text", "equal", frozenset({"text"})),
+    "equal": RetrievalSystem("Individual visual + text (equal)", "equal"),
+    "mlr": RetrievalSystem("Individual visual + text (MLR)", "mlr"),
+    "blocks_equal": RetrievalSystem("Combined visual + text (equal)", "equal", system="blocks"),
+    "blocks_mlr": RetrievalSystem("Combined visual + text (MLR)", "mlr", system="blocks"),
 }
 
 
-class Asked(NamedTuple):
+class TopicQuery(NamedTuple):
     id: str
     query: Query
     #: (n,) the items that may be among its hits, if not all.
@@ -93,47 +93,51 @@ def read_judged_topics(settings: JudgedTopics, items: Collection) -> tuple[list[
     return topics, judgments
 
 
-def ask_topics(pipeline: Pipeline, topics: Iterable[Topic]) -> Iterator[Asked]:
+def ask_topics(pipeline: Pipeline, topics: Iterable[Topic]) -> Iterator[TopicQuery]:
     for topic in topics:
-        yield Asked(trec_name(topic.id), pipeline.query_of(pipeline.source(topic.text, topic.images)))
+        yield TopicQuery(trec_name(topic.id), pipeline.query_of(pipeline.source(topic.text, topic.images)))
 
 
-def class_topics(pipeline: Pipeline, rows: Collection, vectors: Vectors) -> tuple[list[Asked], Judgments]:
+def class_topics(pipeline: Pipeline, rows: Collection, vectors: Vectors) -> tuple[list[TopicQuery], Judgments]:
     """For want of topics: held-out items as queries, to which other groups' items of their class are relevant."""
     items = pipeline.index.items
     indexed, wanted = items.targets(pipeline.classes), rows.targets(pipeline.classes)
     names = np.array([trec_name(item) for item in items["id"]])
-    groups, copies = np.array([(keys[0], keys[-1]) for keys in identities(items)]).T
-    own, texts = identities(rows), rows.texts
+    groups, copies = np.array([(keys[0], keys[-1]) for keys in identity_hashes(items)]).T
+    own, texts = identity_hashes(rows), rows.texts
     searchable = np.logical_or.reduce([vectors.has(name) for name in pipeline.index.columns])
     most = min(max(500_000 // len(items), 10), _MOST_CLASS_TOPICS)  # every topic judges every labelled item
-    asked: list[Asked] = []
+    asked: list[TopicQuery] = []
     judgments = {}
     for row in sorted(np.flatnonzero((wanted >= 0) & searchable), key=lambda row: own[row][-1])[:most]:
         # An unlabelled item can be neither right nor wrong, so it takes no place in the ranking.
         excluded = (groups == own[row][0]) | (copies == own[row][-1]) | ~items.has("label")
         relevant = (indexed == wanted[row])[~excluded]
         if relevant.any():
-            asked.append(Asked(str(row), Query(pipeline, [Source(vectors.row(int(row)), [texts[row]])]), ~excluded))
+            asked.append(
+                TopicQuery(str(row), Query(pipeline, [Source(vectors.row(int(row)), [texts[row]])]), ~excluded)
+            )
             judgments[str(row)] = dict(zip(names[~excluded].tolist(), relevant.astype(int).tolist(), strict=True))
     return asked, judgments
 
 
-def compare_systems(pipeline: Pipeline, asked: Iterable[Asked], judgments: Judgments, fusion: str) -> dict[str, Any]:
+def compare_systems(
+    pipeline: Pipeline, asked: Iterable[TopicQuery], judgments: Judgments, fusion: str
+) -> dict[str, Any]:
     """Every system's measures, with those of `fusion` at the top level, and how each other's MAP differs from its."""
     ranker, systems = Runs(pipeline.index), pipeline.ensemble.systems if pipeline.ensemble else ["mlr"]
     runs: dict[str, Run] = {}
     texts = {}
     for topic, query, allowed in asked:
         texts[topic] = query.evidence.text
-        for key, rival in RIVALS.items():
+        for key, rival in RETRIEVAL_SYSTEMS.items():
             if rival.system in systems and (fused := query.fuse(rival.fusion, rival.parts, rival.system)):
                 runs.setdefault(key, {})[topic] = ranker.hits(fused, allowed)
-    judge = Judge(judgments)
-    by_topic = {key: judge.by_topic(runs[key]) for key in RIVALS if key in runs}
+    evaluator = TrecEvaluator(judgments)
+    by_topic = {key: evaluator.by_topic(runs[key]) for key in RETRIEVAL_SYSTEMS if key in runs}
     precisions = {key: values["map"] for key, values in by_topic.items()}
     leads = {key: precisions[fusion] - values for key, values in precisions.items() if key != fusion}
-    family = families((topic, texts[topic]) for topic in judge.topics)
+    family = families((topic, texts[topic]) for topic in evaluator.topics)
     p_values = holm({key: paired_p(lead, family) for key, lead in leads.items()})
     samples = np.random.default_rng(0).choice(precisions[fusion], (1000, len(judgments))).mean(axis=1)
     return summarise(by_topic[fusion]) | {
@@ -152,6 +156,6 @@ def compare_systems(pipeline: Pipeline, asked: Iterable[Asked], judgments: Judgm
         },
         "by_topic": [
             {"topic": topic, **{key: float(values[place]) for key, values in precisions.items()}}
-            for place, topic in enumerate(judge.topics)
+            for place, topic in enumerate(evaluator.topics)
         ],
     }

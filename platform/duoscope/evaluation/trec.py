@@ -18,7 +18,7 @@ MEASURES = {
 _GMAP_FLOOR = 1e-5
 
 
-class Judge:
+class TrecEvaluator:
     """Scores runs on every judged topic: one that a run lacks counts as 0, as with `trec_eval -c`."""
 
     def __init__(self, judgments: Judgments, relevant_from: int = 1) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from duoscope.classify.ood import Familiarity
+from duoscope.classify.ood import NoveltyScorer
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.data.images.decode import Preprocessing, map_images
 from duoscope.data.privacy.catalogue import text_digests
@@ -23,7 +23,7 @@ BATCH = 16
 _MOST_ROWS_TO_FIT = 2000
 
 #: The name of the feature that judges whether an image is familiar, and its measure.
-Judge = tuple[str, Familiarity]
+OodDetector = tuple[str, NoveltyScorer]
 
 
 @dataclass
@@ -121,13 +121,13 @@ class Extraction:
     def signatures(self, feature: Feature, rows: np.ndarray) -> np.ndarray:
         return np.concatenate([feature.signature(self.extracted(feature, part)) for part in _parts(rows)])
 
-    def vectors(self, features: Iterable[Feature], judge: Judge | None = None) -> Vectors:
+    def vectors(self, features: Iterable[Feature], ood_detector: OodDetector | None = None) -> Vectors:
         vectors = Vectors({}, {}, len(self.collection))
         for feature in features:
             if len(rows := np.flatnonzero(self.present(feature))):
                 vectors.add(feature.name, self.encoded(feature, rows), self.present(feature))
-                if judge and feature.name == judge[0]:
-                    vectors.novelty[rows] = judge[1].novelty(self.signatures(feature, rows))
+                if ood_detector and feature.name == ood_detector[0]:
+                    vectors.novelty[rows] = ood_detector[1].novelty(self.signatures(feature, rows))
         return vectors
 
     def encoded(self, feature: Feature, rows: np.ndarray) -> Matrix:
@@ -150,7 +150,7 @@ def encode_inputs(
     features: Iterable[Feature],
     pictures: Sequence[Picture | None],
     texts: Sequence[str],
-    judge: Judge | None = None,
+    ood_detector: OodDetector | None = None,
 ) -> Vectors:
     """The vectors of items that are already in memory, such as a query. Nothing of them is cached."""
     vectors = Vectors({}, {}, len(texts))
@@ -159,6 +159,6 @@ def encode_inputs(
         if (present := np.array([bool(value) for value in inputs], bool)).any():
             extracted = feature.extract([value for value in inputs if value])
             vectors.add(feature.name, feature.encode(extracted), present)
-            if judge and feature.name == judge[0]:
-                vectors.novelty[present] = judge[1].novelty(feature.signature(extracted))
+            if ood_detector and feature.name == ood_detector[0]:
+                vectors.novelty[present] = ood_detector[1].novelty(feature.signature(extracted))
     return vectors

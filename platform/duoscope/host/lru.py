@@ -15,7 +15,7 @@ class _Slot(Generic[Value]):
         self.value: Value | None = None
 
 
-class Recent(Generic[Value]):
+class SharedLru(Generic[Value]):
     """Each thread holds on to the last `count` values that it used, and threads share them.
 
     Unlike `lru_cache`, threads that want the same value load it once, and cannot evict each other's.

@@ -69,7 +69,7 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
 
 
 @contextmanager
-def in_use() -> Iterator[None]:
+def job_lock() -> Iterator[None]:
     """Held by every job, so that nothing is erased from under it."""
     with (workspace("locks") / "jobs").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_SH)
@@ -77,7 +77,7 @@ def in_use() -> Iterator[None]:
 
 
 @contextmanager
-def alone() -> Iterator[None]:
+def exclusive_lock() -> Iterator[None]:
     with (workspace("locks") / "jobs").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import softmax
 
-from duoscope.classify.ood import Familiarity
+from duoscope.classify.ood import NoveltyScorer
 from duoscope.config.network_kinds import NETWORKS
 from duoscope.data.images.decode import Preprocessing
 from duoscope.data.splits import SplitRecord
@@ -32,7 +32,7 @@ class Network(Model):
         classes: list[str],
         feature: NetworkFeature,
         temperature: float,
-        familiarity: Familiarity,
+        familiarity: NoveltyScorer,
         splits: Callable[[], SplitRecord],
         aids: Callable[[], Arrays],
     ) -> None:
@@ -90,7 +90,7 @@ class Network(Model):
             model["classes"],
             feature,
             model["temperature"],
-            Familiarity(**reader.arrays("familiarity")),
+            NoveltyScorer(**reader.arrays("familiarity")),
             lambda: SplitRecord.from_table(reader.table("splits")),
             lambda: reader.arrays("aids"),
         )

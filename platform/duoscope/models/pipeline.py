@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from duoscope.classify.ensemble import Ensemble, Votes
-from duoscope.classify.ood import Familiarity
+from duoscope.classify.ood import NoveltyScorer
 from duoscope.config.search import DEFAULT_FUSION, BlendSettings, SearchOptions
 from duoscope.data.images.decode import ImageSource, Preprocessing
 from duoscope.data.inputs import frames_of, listed
@@ -17,11 +17,11 @@ from duoscope.data.splits import SplitRecord
 from duoscope.data.vectors import Part, Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture
-from duoscope.features.extraction import Judge, encode_inputs
+from duoscope.features.extraction import OodDetector, encode_inputs
 from duoscope.features.registry import JOINT, load_feature, save_feature
 from duoscope.features.thumbnail import THUMBNAILS
 from duoscope.models.base import Model, Predictions
-from duoscope.models.query import BOTH, Query, spread
+from duoscope.models.query import BOTH, Query, sample_frames
 from duoscope.results.answers import SearchResult
 from duoscope.search.evidence import DISLIKED, LIKED, Source
 from duoscope.search.filters import allowed_by, choices_of
@@ -44,12 +44,12 @@ class Pipeline(Model):
         parts: dict[str, Part],
         feature: Callable[[str], Feature],
         ensemble: Ensemble | None,
-        judge: Judge | None,
+        ood_detector: OodDetector | None,
         splits: Callable[[], SplitRecord],
         index: Callable[[], Index] | None = None,
     ) -> None:
         self.job, self.preprocessing, self.parts, self.feature = job, preprocessing, parts, feature
-        self.ensemble, self.judge, self._index, self._splits = ensemble, judge, index, splits
+        self.ensemble, self.ood_detector, self._index, self._splits = ensemble, ood_detector, index, splits
         self.classes = ensemble.classes if ensemble else []
         self.blend = BlendSettings.parse(job.get("fusion", {}))
         self.joint = [name for name in parts if name.startswith(JOINT)]
@@ -81,7 +81,13 @@ class Pipeline(Model):
     def for_workers(self) -> Self:
         features = {feature.name: feature for feature in self.features()}
         copy = type(self)(
-            self.job, self.preprocessing, self.parts, features.__getitem__, self.ensemble, self.judge, SplitRecord
+            self.job,
+            self.preprocessing,
+            self.parts,
+            features.__getitem__,
+            self.ensemble,
+            self.ood_detector,
+            SplitRecord,
         )
         copy.name, copy.threshold = self.name, self.threshold
         return copy
@@ -117,7 +123,7 @@ class Pipeline(Model):
 
     def encode(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Vectors:
         given: dict[Part, bool] = {"image": any(pictures), "text": any(texts)}
-        return encode_inputs(self.features([part for part in given if given[part]]), pictures, texts, self.judge)
+        return encode_inputs(self.features([part for part in given if given[part]]), pictures, texts, self.ood_detector)
 
     def indexed_vectors(self, rows: np.ndarray) -> Vectors:
         """The classifier's vectors of indexed items, which need no image file."""
@@ -142,7 +148,9 @@ class Pipeline(Model):
 
     def source(self, text: str | None, images: ImageSource | Iterable[ImageSource] | None) -> Source | None:
         named = [(image, f"image {n}") for n, image in enumerate(listed(images), 1)]
-        pictures = [self.picture(frame, name) for image, name in named for frame in spread(frames_of(image, name))]
+        pictures = [
+            self.picture(frame, name) for image, name in named for frame in sample_frames(frames_of(image, name))
+        ]
         texts = [(text or "").strip()] * max(len(pictures), 1)
         return Source(self.encode(pictures or [None], texts), texts) if pictures or texts[0] else None
 
@@ -190,13 +198,13 @@ class Pipeline(Model):
             save_feature(self.feature(entry["name"]), writer, entry["place"])
         if self.ensemble:
             self.ensemble.save(writer)
-        if self.judge:
-            writer.arrays("classifier/familiarity", vars(self.judge[1]))
+        if self.ood_detector:
+            writer.arrays("classifier/familiarity", vars(self.ood_detector[1]))
         save_index(self.index, writer)
         writer.table("splits", self.splits.to_table())
         model = {"classes": self.classes, "features": features, "preprocessing": vars(self.preprocessing)}
         job = self.job | {"fusion": self.blend.model_dump()}
-        writer.finish(self.kind, model | {"judge": self.judge and self.judge[0], "job": job})
+        writer.finish(self.kind, model | {"judge": self.ood_detector and self.ood_detector[0], "job": job})
 
     @classmethod
     def load(cls, reader: ModelReader) -> Self:
@@ -209,7 +217,7 @@ class Pipeline(Model):
             {entry["name"]: entry["part"] for entry in model["features"]},
             feature,
             Ensemble.load(reader) if model["classes"] else None,
-            model["judge"] and (model["judge"], Familiarity(**reader.arrays("classifier/familiarity"))),
+            model["judge"] and (model["judge"], NoveltyScorer(**reader.arrays("classifier/familiarity"))),
             lambda: SplitRecord.from_table(reader.table("splits")),
             lambda: load_index(reader, feature),
         )

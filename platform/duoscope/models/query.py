@@ -26,7 +26,7 @@ _MOST_FRAMES = 16
 Frame = TypeVar("Frame")
 
 
-def spread(frames: Sequence[Frame]) -> Sequence[Frame]:
+def sample_frames(frames: Sequence[Frame]) -> Sequence[Frame]:
     """As an example, a volume is some frames from all through it."""
     step = -(-len(frames) // _MOST_FRAMES)
     return frames[step // 2 :: step]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from duoscope.data.audit.appearance import ALIKE, DIMENSIONS, direction, look_at
+from duoscope.data.audit.appearance import ALIKE, DIMENSIONS, direction, measure_appearance
 from duoscope.data.images.decode import open_frame
 from duoscope.errors import DuoscopeError
 from duoscope.search.index.index import Index
@@ -22,7 +22,7 @@ def collapsed(rank: Callable[[int], Ranking], index: Index, k: int, by: Collecti
         raise DuoscopeError(f"A collapsed search reaches {MOST_HITS:,} hits at most. Lower k or the offset.")
     kept: list[int] = []
     seen: set[tuple[str, str | bytes]] = set()
-    looks = np.zeros((k, DIMENSIONS), np.float32)
+    appearances = np.zeros((k, DIMENSIONS), np.float32)
     start, depth, compared = 0, 2 * k, 0
     while True:
         ranking = rank(depth)
@@ -35,8 +35,8 @@ def collapsed(rank: Callable[[int], Ranking], index: Index, k: int, by: Collecti
                     break
                 jpeg = index.thumbnail(int(ranking.rows[place]))
                 keys.add(("content", jpeg or index.items.take(ranking.rows[place : place + 1]).texts[0]))
-                looks[len(kept)] = direction(look_at(open_frame(jpeg))) if jpeg else 0
-                if not seen.isdisjoint(keys) or (looks[: len(kept)] @ looks[len(kept)] > ALIKE).any():
+                appearances[len(kept)] = direction(measure_appearance(open_frame(jpeg))) if jpeg else 0
+                if not seen.isdisjoint(keys) or (appearances[: len(kept)] @ appearances[len(kept)] > ALIKE).any():
                     continue
             seen |= keys
             kept.append(place)

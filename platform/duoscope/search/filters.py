@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from duoscope.data.collection import as_seen
+from duoscope.data.collection import normalise_label
 from duoscope.errors import DuoscopeError, suggest
 from duoscope.search.index.index import Index
 
@@ -50,10 +50,10 @@ def _among(index: Index, classes: Sequence[str], column: str, values: list[str])
     cells = _cells(index, classes, column)
     if column in (CLASS, "label"):  # labels that differ only by case are one class
         names = [*classes, *filter(None, cells.unique().to_pylist())]
-        if unknown := [value for value in values if as_seen(value) not in {"", *map(as_seen, names)}]:
+        if unknown := [value for value in values if normalise_label(value) not in {"", *map(normalise_label, names)}]:
             raise DuoscopeError(f"There is no class '{unknown[0]}'. {suggest(unknown[0], dict.fromkeys(names))}")
-        wanted = set(map(as_seen, values))
-        values = [name for name in ["", *names] if as_seen(name) in wanted]
+        wanted = set(map(normalise_label, values))
+        values = [name for name in ["", *names] if normalise_label(name) in wanted]
     return compute.is_in(cells, pa.array([value or None for value in values], pa.string())).to_numpy()
 
 

@@ -27,7 +27,7 @@ from duoscope.search.index.index import UnknownItem
 from duoscope.serving import decoding
 from duoscope.serving.batching import Task
 from duoscope.serving.guard import BUSY, Guard, error_response
-from duoscope.serving.reloader import Keeper
+from duoscope.serving.reloader import ModelReloader
 from duoscope.serving.requests import ClassifyRequest, ImageRequest, SearchRequest, documented, read_fields
 
 PAGE = Path(__file__).with_name("page")
@@ -39,7 +39,7 @@ _FRAMES_A_PLACE = 8
 class Replica:
     """What the routes need of the process that they run in."""
 
-    keeper: Keeper
+    reloader: ModelReloader
     #: Runs a task within a batch, and gives its answer or its exception.
     run: Callable[[Task], Awaitable[Any]]
     metrics: Callable[[], str]
@@ -83,11 +83,11 @@ class Replica:
 class OneVersion:
     """Settles which version answers a request, and names it in the response."""
 
-    def __init__(self, app: ASGIApp, keeper: Keeper) -> None:
-        self.app, self.keeper = app, keeper
+    def __init__(self, app: ASGIApp, reloader: ModelReloader) -> None:
+        self.app, self.reloader = app, reloader
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        model = self.keeper.model
+        model = self.reloader.model
 
         async def send_named(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -110,7 +110,7 @@ def create_app(replica: Replica) -> FastAPI:
     # FastAPI's own /docs would have the browser fetch scripts from a CDN.
     errors: Any = {"4XX": {"model": Error}, "503": {"model": Error}}
     app = FastAPI(title="Duoscope", version="1", docs_url=None, redoc_url=None, responses=errors)
-    app.add_middleware(OneVersion, keeper=replica.keeper)
+    app.add_middleware(OneVersion, reloader=replica.reloader)
     app.add_middleware(Guard, digest=replica.key_digest)
     _shape_errors(app)
 
@@ -155,7 +155,7 @@ def create_app(replica: Replica) -> FastAPI:
     @app.get("/healthz")
     async def health(request: Request) -> dict[str, str | None]:
         """Answers once a model is loaded. `problem` says why it may not be the registry's current one."""
-        return {"status": "ok", "model": request.state.model.name, "problem": replica.keeper.problem}
+        return {"status": "ok", "model": request.state.model.name, "problem": replica.reloader.problem}
 
     @app.get("/metrics", response_class=PlainTextResponse)
     def metrics() -> str:

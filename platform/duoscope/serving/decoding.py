@@ -10,7 +10,7 @@ from duoscope.config.search import SearchOptions
 from duoscope.data.inputs import Item, frames_of, gather_items
 from duoscope.errors import DuoscopeError
 from duoscope.models.base import Model
-from duoscope.models.query import spread
+from duoscope.models.query import sample_frames
 from duoscope.results.answers import Explanation
 from duoscope.serving.batching import Task
 from duoscope.serving.requests import LIMITS, MAX_FRAMES, ClassifyRequest
@@ -25,7 +25,7 @@ def list_items(fields: ClassifyRequest, names: Sequence[str]) -> list[Item]:
     else:
         text = (fields.text or "").strip()
         named = [(dict(enumerate(names)).get(n) or f"image {n + 1}", file) for n, file in enumerate(fields.image)]
-        items = [(name, frame, text) for name, file in named for frame in spread(frames_of(file, name, LIMITS))]
+        items = [(name, frame, text) for name, file in named for frame in sample_frames(frames_of(file, name, LIMITS))]
         items = items or [("text", None, text)] * bool(text)
     if len(items) > MAX_FRAMES:
         raise DuoscopeError(f"The request has {len(items):,} frames in all, and the limit is {MAX_FRAMES}.")

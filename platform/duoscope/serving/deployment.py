@@ -21,7 +21,7 @@ from duoscope.serving.app import Replica, create_app
 from duoscope.serving.batching import Task, answer_all
 from duoscope.serving.guard import key_digest
 from duoscope.serving.metrics import joined_metrics
-from duoscope.serving.reloader import Keeper
+from duoscope.serving.reloader import ModelReloader
 
 NAME = "duoscope"
 _MOST_REPLICAS_BY_DEFAULT = 8
@@ -42,8 +42,8 @@ class Duoscope:
         bind_grpc_to_this_node()
         # The next poll is the retry. MLflow's own would hold a starting replica up for minutes.
         os.environ.update(MLFLOW_HTTP_REQUEST_MAX_RETRIES="0", MLFLOW_HTTP_REQUEST_TIMEOUT="20")
-        keeper = Keeper(settings.model, settings.threshold, here)
-        self.replica = Replica(keeper, self._run, _metrics, settings.queue, digest or key_digest())
+        reloader = ModelReloader(settings.model, settings.threshold, here)
+        self.replica = Replica(reloader, self._run, _metrics, settings.queue, digest or key_digest())
         self._model_thread = ThreadPoolExecutor(1, "model")
         tags: Any = ("model", "task", "outcome")
         self._answers = metrics.Counter("duoscope_answers", "Answers, by version and outcome.", tags)

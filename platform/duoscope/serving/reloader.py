@@ -20,7 +20,7 @@ POLL_SECONDS, RETRY_SECONDS = 1.0, 30.0
 _log = logging.getLogger("ray.serve")
 
 
-class Keeper:
+class ModelReloader:
     """A request reads `model` once, so its classifier and its index are one version's, whatever happens meanwhile."""
 
     model: Model

@@ -17,12 +17,12 @@ from typing import Any, BinaryIO
 
 from duoscope.config.locations import as_s3, is_address
 from duoscope.errors import DuoscopeError
-from duoscope.host.lru import Recent
+from duoscope.host.lru import SharedLru
 from duoscope.storage import archives
 from duoscope.storage.archives import Unreadable
 
 MISSING = "the file is missing"
-_directories: Recent[archives.Directory] = Recent(8)
+_directories: SharedLru[archives.Directory] = SharedLru(8)
 
 
 def absolute(path: str | Path) -> str:

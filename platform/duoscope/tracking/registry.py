@@ -180,7 +180,7 @@ def earlier_champions(name: str) -> list[int]:
     return list(map(int, client().get_registered_model(name).tags.get(_EARLIER, "").split()))
 
 
-def crown(version: Version, earlier: list[int]) -> None:
+def set_champion(version: Version, earlier: list[int]) -> None:
     """Make `version` the champion, after those."""
     client().set_registered_model_tag(version.name, _EARLIER, " ".join(map(str, earlier[-100:])))
     client().set_registered_model_alias(version.name, CHAMPION, str(version.number))

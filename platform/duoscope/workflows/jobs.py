@@ -7,7 +7,7 @@ from typing import Any
 
 from duoscope.config.settings import Settings, assign, find_preset, read_yaml
 from duoscope.errors import DuoscopeError, suggest
-from duoscope.host.workspace import in_use
+from duoscope.host.workspace import job_lock
 
 #: Each kind of job's settings, and its workflow. The command line starts a server itself.
 KINDS = {
@@ -40,7 +40,7 @@ def _expanded(values: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-@in_use()
+@job_lock()
 def run_job(job: Any) -> dict[str, Any]:
     from duoscope.cluster.runtime import is_embedded, is_running, runtime
 

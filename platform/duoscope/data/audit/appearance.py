@@ -18,16 +18,16 @@ DIMENSIONS = (_SIDE - 2) ** 2
 _NEIGHBOURS, _MOST_BITS_APART, _BATCH = 6, 56, 1024
 
 
-class Look(NamedTuple):
+class Appearance(NamedTuple):
     width: int
     height: int
     #: The file's format and colour mode, such as `JPEG L`.
     stored_as: str
     #: `_SIDE` by `_SIDE` grey levels.
-    glance: bytes
+    grey_thumbnail: bytes
 
 
-def look_at(frame: Frame) -> Look:
+def measure_appearance(frame: Frame) -> Appearance:
     """Also checks that the picture is whole, as `check_frame` does."""
     with decoding():
         image = frame.file.picture(frame.index)
@@ -44,40 +44,46 @@ def look_at(frame: Frame) -> Look:
             if small.getexif().get(0x0112, 1) > 4:
                 width, height = height, width
             ImageOps.exif_transpose(small, in_place=True)
-        return Look(width, height, stored_as, small.tobytes())
+        return Appearance(width, height, stored_as, small.tobytes())
 
 
-def is_blank(look: Look) -> bool:
-    return look.glance.count(look.glance[0]) == len(look.glance)
+def is_blank(appearance: Appearance) -> bool:
+    return appearance.grey_thumbnail.count(appearance.grey_thumbnail[0]) == len(appearance.grey_thumbnail)
 
 
-def _signatures(looks: Sequence[Look]) -> np.ndarray:
+def _signatures(appearances: Sequence[Appearance]) -> np.ndarray:
     """(n, 900) the Laplacian of each glance, which survives resizing, recompression and a change of brightness.
 
     It is clipped, or strong edges that many scans share, such as a white border, would outweigh all that differs.
     """
-    grey = np.frombuffer(b"".join(look.glance for look in looks), np.uint8).reshape(-1, _SIDE, _SIDE).astype(np.int16)
+    grey = (
+        np.frombuffer(b"".join(appearance.grey_thumbnail for appearance in appearances), np.uint8)
+        .reshape(-1, _SIDE, _SIDE)
+        .astype(np.int16)
+    )
     detail = 4 * grey[:, 1:-1, 1:-1] - grey[:, 2:, 1:-1] - grey[:, :-2, 1:-1] - grey[:, 1:-1, 2:] - grey[:, 1:-1, :-2]
     return detail.clip(-_STRONGEST, _STRONGEST).reshape(len(grey), -1).astype(np.float32)
 
 
-def direction(look: Look) -> np.ndarray:
+def direction(appearance: Appearance) -> np.ndarray:
     """A unit vector, or zeros for a blank picture. Those of near duplicates have a dot product over `ALIKE`."""
-    [signature] = _signatures([look])
+    [signature] = _signatures([appearance])
     return signature / (np.linalg.norm(signature) or 1)
 
 
-def near_pairs(looks: Sequence[Look]) -> tuple[np.ndarray, np.ndarray]:
+def near_pairs(appearances: Sequence[Appearance]) -> tuple[np.ndarray, np.ndarray]:
     """The positions of the first and of the second of each pair that looks the same.
 
     Random hyperplanes give each picture 256 bits. Pictures are sorted by 16 windows of those bits, and compared with
     their next few neighbours only, so the work stays linear however many of them are alike.
     """
-    count = len(looks)
+    count = len(appearances)
     planes = np.random.default_rng(0).standard_normal((DIMENSIONS, 256), np.float32)
     codes = np.zeros((count, 32), np.uint8)
     for start in range(0, count, _BATCH):
-        codes[start : start + _BATCH] = np.packbits(_signatures(looks[start : start + _BATCH]) @ planes > 0, axis=1)
+        codes[start : start + _BATCH] = np.packbits(
+            _signatures(appearances[start : start + _BATCH]) @ planes > 0, axis=1
+        )
     candidates = []
     for shift in range(0, 32, 2):
         order = np.argsort(np.roll(codes, -shift, axis=1)[:, :8].copy().view(">u8").ravel(), stable=True)
@@ -90,7 +96,9 @@ def near_pairs(looks: Sequence[Look]) -> tuple[np.ndarray, np.ndarray]:
     pairs = np.array(np.divmod(np.unique(np.concatenate(candidates)), max(count, 1)))
     alike = np.zeros(pairs.shape[1], bool)
     for start in range(0, len(alike), _BATCH):
-        left, right = (_signatures([looks[row] for row in rows]) for rows in pairs[:, start : start + _BATCH].tolist())
+        left, right = (
+            _signatures([appearances[row] for row in rows]) for rows in pairs[:, start : start + _BATCH].tolist()
+        )
         lengths = np.linalg.norm(left, axis=1) * np.linalg.norm(right, axis=1)
         alike[start : start + _BATCH] = np.einsum("ij,ij->i", left, right) > ALIKE * lengths
     return pairs[0, alike], pairs[1, alike]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from duoscope.data.audit.appearance import Look, near_pairs
+from duoscope.data.audit.appearance import Appearance, near_pairs
 from duoscope.data.collection import COLUMNS, DIGEST, SPLITS, Collection, Problem
 
 #: A trait is a shortcut if it gets this share of the way from chance to always right.
@@ -33,7 +33,7 @@ def _codes(cells: Sequence[Any]) -> np.ndarray:
     return np.array([numbers.setdefault(cell, len(numbers) - 1) for cell in cells], dtype=int)
 
 
-def find_duplicates(collection: Collection, looks: Sequence[Look | None]) -> list[Duplicate]:
+def find_duplicates(collection: Collection, appearances: Sequence[Appearance | None]) -> list[Duplicate]:
     """For each row, one earlier row that it repeats, for each kind of conflict."""
     digests, groups = _codes(collection[DIGEST]), _codes(collection["group"])
     splits = _codes([split if split in SPLITS else None for split in collection["split"]])
@@ -58,7 +58,7 @@ def find_duplicates(collection: Collection, looks: Sequence[Look | None]) -> lis
     # One of each set of copies that agree is enough to look for near ones.
     keys = (digests[rows] * (splits.max() + 2) + splits[rows]) * (columns["label"].max() + 2) + columns["label"][rows]
     rows = np.sort(rows[np.unique(keys, return_index=True)[1]])
-    first, second = near_pairs([look for look in map(looks.__getitem__, rows.tolist()) if look])
+    first, second = near_pairs([appearance for appearance in map(appearances.__getitem__, rows.tolist()) if appearance])
     note(rows[first], rows[second])
 
     partners[None][(partners["split"] >= 0) | (partners["label"] >= 0)] = -1
@@ -100,16 +100,20 @@ class Shortcut:
     example: str
 
 
-def find_shortcuts(collection: Collection, looks: Sequence[Look | None], units: np.ndarray) -> list[Shortcut]:
+def find_shortcuts(
+    collection: Collection, appearances: Sequence[Appearance | None], leakage_groups: np.ndarray
+) -> list[Shortcut]:
     """Every trait that varies among the labelled rows, the most telling first."""
     rows = np.flatnonzero(collection.has("label"))
     classes = list(collection.label_counts)
     if len(rows) < _FEWEST_ROWS or not 2 <= len(classes) <= min(len(rows) // 4, 1000):
         return []
-    labelled, seen = collection.take(rows), [looks[row] for row in rows.tolist()]
-    sizes = [look and look[:2] for look in seen]
+    labelled, seen = collection.take(rows), [appearances[row] for row in rows.tolist()]
+    sizes = [appearance and appearance[:2] for appearance in seen]
     distinct = list(filter(None, set(sizes)))
-    traits: dict[str, list[Any]] = {"file format and colour mode": [look and look.stored_as for look in seen]}
+    traits: dict[str, list[Any]] = {
+        "file format and colour mode": [appearance and appearance.stored_as for appearance in seen]
+    }
     for name, describe in (
         ("image size", lambda width, height: f"{width} x {height}"),
         ("image area", lambda width, height: f"about {2 ** round(np.log2(width * height)):,} pixels"),
@@ -123,7 +127,7 @@ def find_shortcuts(collection: Collection, looks: Sequence[Look | None], units: 
         if name not in COLUMNS and not name.startswith("_"):
             traits[f"column {name}"] = labelled[name]
     targets = labelled.targets(classes)
-    halves = np.array([zlib.crc32(name.encode()) & 1 for name in units[rows].tolist()])
+    halves = np.array([zlib.crc32(name.encode()) & 1 for name in leakage_groups[rows].tolist()])
     found = (_judge(name, values, targets, halves, classes) for name, values in traits.items())
     return sorted(filter(None, found), key=lambda shortcut: -shortcut.accuracy)
 

@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from duoscope.data.images.image_file import Frame, ImageFile, content_digest, decoding
 from duoscope.data.images.pixels import LIMITS, BadImage, Limits, to_rgb
 from duoscope.data.tables import parquet
-from duoscope.host.lru import Recent
+from duoscope.host.lru import SharedLru
 from duoscope.host.threads import map_threads
 from duoscope.storage import files
 
@@ -27,7 +27,7 @@ ImageSource = str | Path | bytes | Image.Image | Frame
 Result = TypeVar("Result")
 
 _FRAME = re.compile(r"#frame=(\d{1,9})$")
-_volumes: Recent[ImageFile] = Recent(2)
+_volumes: SharedLru[ImageFile] = SharedLru(2)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ def catalogue_of(collection: Collection) -> pa.Table:
     return pa.table(columns | {"text": pa.array(text_digests(collection), pa.string())})
 
 
-def remember(model: str, collection: Collection) -> None:
+def record_catalogue(model: str, collection: Collection) -> None:
     save_catalogue(f"{model}.{collection.fingerprint()}.arrow", catalogue_of(collection))
 
 

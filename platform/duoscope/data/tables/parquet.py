@@ -10,16 +10,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from duoscope.host.lru import Recent
+from duoscope.host.lru import SharedLru
 from duoscope.storage import files
 
 #: A row group's images are read together, since Parquet cannot give fewer.
 MAX_ROW_GROUP_BYTES = 4 * 2**30
 
 _CELL = re.compile(r"#row=(\d{1,12}),column=(.*)$")
-_footers: Recent[tuple[Any, list[int]]] = Recent(64)
-_row_groups: Recent[Any] = Recent(2)
-_archived: Recent[pa.Buffer] = Recent(1)
+_footers: SharedLru[tuple[Any, list[int]]] = SharedLru(64)
+_row_groups: SharedLru[Any] = SharedLru(2)
+_archived: SharedLru[pa.Buffer] = SharedLru(1)
 
 
 class Embedded(str):

@@ -5,7 +5,7 @@ from typing import Any
 from duoscope.classify.ensemble import CASES, EVERYTHING, VISUAL, Ensemble
 from duoscope.classify.svm.selection import Setting, Surface, best_setting
 from duoscope.evaluation.report.document import Cell, Report, Section, Table, estimate, number
-from duoscope.evaluation.retrieval import DEPTH, RIVALS
+from duoscope.evaluation.retrieval import DEPTH, RETRIEVAL_SYSTEMS
 
 _SVMS = {VISUAL: "Combined (visual)", EVERYTHING: "Combined (visual + text)"}
 _COMBINERS = {
@@ -75,7 +75,7 @@ def add_retrieval(report: Report, metrics: dict[str, Any]) -> None:
         best = {key: max(values[key] for values in systems.values()) for key in measures}
         rows = [
             [
-                RIVALS[name].title,
+                RETRIEVAL_SYSTEMS[name].title,
                 *(number(m[key], best=m[key] == best[key], bar=m[key] if bars else None) for key in measures),
             ]
             for name, m in systems.items()
@@ -95,7 +95,13 @@ def add_retrieval(report: Report, metrics: dict[str, Any]) -> None:
 
 def _comparison_section(metrics: dict[str, Any]) -> Section:
     leads = [
-        [RIVALS[name].title, f"{m['lead']:+.3f}", str(m["wins"]), str(m["losses"]), number(m["p"], best=m["p"] < 0.05)]
+        [
+            RETRIEVAL_SYSTEMS[name].title,
+            f"{m['lead']:+.3f}",
+            str(m["wins"]),
+            str(m["losses"]),
+            number(m["p"], best=m["p"] < 0.05),
+        ]
         for name, m in metrics["comparisons"].items()
     ]
     shown = [name for name in ("blend", "mlr", "equal", "text", "visual_mlr") if name in metrics["systems"]]

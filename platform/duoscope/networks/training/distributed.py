@@ -10,7 +10,7 @@ from torch import Tensor, distributed
 
 
 @dataclass(frozen=True)
-class Team:
+class WorkerGroup:
     """The workers of a data-parallel job. Without a process group, this one alone."""
 
     rank: int

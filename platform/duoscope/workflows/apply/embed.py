@@ -11,22 +11,22 @@ from scipy import sparse
 from duoscope.cluster.executors.extract import fill_cache
 from duoscope.config.jobs.base import DataSettings
 from duoscope.data.load import load_collection
-from duoscope.data.privacy.catalogue import remember
+from duoscope.data.privacy.catalogue import record_catalogue
 from duoscope.features.base import Feature
 from duoscope.features.extraction import Extraction
-from duoscope.host.workspace import in_use, writing
+from duoscope.host.workspace import job_lock, writing
 from duoscope.workflows.registry.resolve import load
 
 _ROWS = 8192
 
 
-@in_use()
+@job_lock()
 def embed(reference: str | Path, data: DataSettings, out: Path) -> dict[str, Any]:
     """A row for each item: its `id`, and a column for each feature, which is null where it lacks the part."""
     model, collection = load(reference), load_collection(data)
     features = model.features()
     with writing(out, [data.path]) as scratch:
-        remember(model.family, collection)
+        record_catalogue(model.family, collection)
         extracted = fill_cache(extraction := Extraction(collection, features, model.preprocessing))
         features = [feature for feature in features if extraction.present(feature).any()]
         # A first row shows each column's type, which a run of items without the part cannot.

@@ -10,13 +10,13 @@ from duoscope.config.jobs.base import DataSettings
 from duoscope.config.jobs.evaluate import Evaluation
 from duoscope.data.collection import Collection
 from duoscope.data.load import load_collection
-from duoscope.data.splits import settle_leaks
+from duoscope.data.splits import resolve_leaks
 from duoscope.errors import DuoscopeError
 from duoscope.evaluation.report.document import Report
 from duoscope.evaluation.retrieval import read_judged_topics
 from duoscope.features.extraction import Extraction
 from duoscope.host.progress import notice, step
-from duoscope.host.workspace import in_use
+from duoscope.host.workspace import job_lock
 from duoscope.models.base import Model
 from duoscope.models.pipeline import Pipeline
 from duoscope.workflows.apply.held_out import assess_network, assess_pipeline, unseen_rows
@@ -24,7 +24,7 @@ from duoscope.workflows.recording import record_results, start_run
 from duoscope.workflows.registry.resolve import load
 
 
-@in_use()
+@job_lock()
 def evaluate(reference: str | Path, settings: Evaluation) -> dict[str, Any]:
     model = load(reference, settings.threshold)
     return _evaluate_pipeline(model, settings) if isinstance(model, Pipeline) else _evaluate_network(model, settings)
@@ -36,7 +36,7 @@ def _evaluate_network(model: Any, settings: Evaluation) -> dict[str, Any]:
     collection = load_collection(data := settings.data or DataSettings.parse(model.job["data"]))
     collection = collection.where(collection.has("image"))
     if not settings.data:
-        collection = settle_leaks(collection, data)[0]
+        collection = resolve_leaks(collection, data)[0]
         collection = collection.with_column("split", model.splits.lookup(collection))
     rows, described, left_out = unseen_rows(model, collection)
     require_rows(model, collection, rows, left_out)
@@ -57,7 +57,7 @@ def _evaluate_pipeline(pipeline: Pipeline, settings: Evaluation) -> dict[str, An
     if settings.data:
         extraction = Extraction(items, pipeline.features(), pipeline.preprocessing)
         fill_cache(extraction)
-        vectors = extraction.vectors(pipeline.features(), pipeline.judge)
+        vectors = extraction.vectors(pipeline.features(), pipeline.ood_detector)
     else:
         vectors = pipeline.indexed_vectors(np.flatnonzero(rows))
 

@@ -5,12 +5,12 @@ from dataclasses import asdict
 from typing import Any
 
 from duoscope.config.jobs.base import DataSettings
-from duoscope.data.audit.appearance import Look, is_blank
+from duoscope.data.audit.appearance import Appearance, is_blank
 from duoscope.data.audit.duplicates import Shortcut, duplicate_problems, find_duplicates, find_shortcuts
 from duoscope.data.collection import SPLITS, Collection, Problem
 from duoscope.data.images.decode import split_frame
 from duoscope.data.load import read_collection, row_problems
-from duoscope.data.splits import find_leaks, units
+from duoscope.data.splits import find_leaks, leakage_groups
 from duoscope.data.survey import survey
 from duoscope.evaluation.report.inspection_sections import inspection_report
 from duoscope.host.workspace import atomically, workspace
@@ -20,10 +20,10 @@ from duoscope.storage.model_format import fingerprint
 def inspect(data: DataSettings) -> dict[str, Any]:
     listed = read_collection(data)
     found = survey(listed, data.site, closely=True)
-    collection, looks = found.collection, found.looks
-    duplicates = find_duplicates(collection, looks)
-    names = units(collection)
-    shortcuts = find_shortcuts(collection, looks, names)
+    collection, appearances = found.collection, found.appearances
+    duplicates = find_duplicates(collection, appearances)
+    names = leakage_groups(collection)
+    shortcuts = find_shortcuts(collection, appearances, names)
     problems = [
         *row_problems(listed),
         *found.problems,
@@ -31,8 +31,8 @@ def inspect(data: DataSettings) -> dict[str, Any]:
         *duplicate_problems(collection, duplicates),
         *(
             collection.problem("note", row, "the image is blank")
-            for row, look in enumerate(looks)
-            if look and is_blank(look)
+            for row, appearance in enumerate(appearances)
+            if appearance and is_blank(appearance)
         ),
         *(_shortcut_problem(shortcut) for shortcut in shortcuts if shortcut.strong),
     ]
@@ -50,7 +50,7 @@ def inspect(data: DataSettings) -> dict[str, Any]:
             name for name, n in Counter(g for each in groups.values() for g in each).items() if n > 1
         ),
         "columns": [name for name in collection.table.column_names if name[0] != "_" and collection.has(name).any()],
-        **_sizes(list(filter(None, looks))),
+        **_sizes(list(filter(None, appearances))),
         "duplicates": {
             kind: len({each.second for each in duplicates if each.exact == (kind == "exact")})
             for kind in ("exact", "near")
@@ -66,14 +66,17 @@ def inspect(data: DataSettings) -> dict[str, Any]:
     return result | {"report": str(path)}
 
 
-def _sizes(looks: list[Look]) -> dict[str, Any]:
-    sizes = Counter(look[:2] for look in looks)
-    sides = {"width": sorted(look.width for look in looks), "height": sorted(look.height for look in looks)}
+def _sizes(appearances: list[Appearance]) -> dict[str, Any]:
+    sizes = Counter(appearance[:2] for appearance in appearances)
+    sides = {
+        "width": sorted(appearance.width for appearance in appearances),
+        "height": sorted(appearance.height for appearance in appearances),
+    }
     ranges = {name: {"min": of[0], "median": of[len(of) // 2], "max": of[-1]} for name, of in sides.items() if of}
     commonest = {f"{width} x {height}": count for (width, height), count in sizes.most_common(8)}
     return {
         "sizes": {**ranges, "distinct": len(sizes), "commonest": commonest},
-        "formats": dict(Counter(look.stored_as for look in looks).most_common()),
+        "formats": dict(Counter(appearance.stored_as for appearance in appearances).most_common()),
     }
 
 

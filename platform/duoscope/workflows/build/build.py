@@ -13,7 +13,7 @@ from duoscope.config.space import fill_svm_grid
 from duoscope.data.collection import Collection
 from duoscope.data.images.decode import Preprocessing
 from duoscope.data.load import load_collection
-from duoscope.data.splits import SplitRecord, assign_splits, identities, settle_leaks
+from duoscope.data.splits import SplitRecord, assign_splits, identity_hashes, resolve_leaks
 from duoscope.errors import DuoscopeError
 from duoscope.evaluation.report.common_sections import data_section, job_section
 from duoscope.evaluation.report.document import Report, Section
@@ -28,10 +28,12 @@ from duoscope.models.pipeline import Pipeline
 from duoscope.storage.model_format import fingerprint
 from duoscope.tracking.runs import Run
 from duoscope.workflows.apply.held_out import assess_pipeline, unseen_rows
-from duoscope.workflows.build.fit_svms import Training
+from duoscope.workflows.build.fit_svms import SvmTraining
 from duoscope.workflows.build.index import make_index
-from duoscope.workflows.recording import headline_tags, record_results, register_model, resumable_run
-from duoscope.workflows.registry.resolve import earlier_splits, load_network
+from duoscope.workflows.recording import record_results
+from duoscope.workflows.registry.register import headline_tags, register_model
+from duoscope.workflows.registry.resolve import load_network, previous_splits
+from duoscope.workflows.resuming import resumable_run
 
 if TYPE_CHECKING:
     from duoscope.workflows.tune.fusion_search import FusionSearch
@@ -51,8 +53,8 @@ def build(
             extracted = fill_cache(work.extraction)
             with step("Encoding", quiet=True):
                 fitted = work.fit_features()
-                judge = training.familiarity(work.extraction, fitted) if training else None
-                vectors = work.extraction.vectors(fitted.values(), judge)
+                ood_detector = training.familiarity(work.extraction, fitted) if training else None
+                vectors = work.extraction.vectors(fitted.values(), ood_detector)
             if training:
                 training.prepare(fitted, vectors)
                 trials = training.search(run, folder)
@@ -67,7 +69,7 @@ def build(
                 parts,
                 fitted.__getitem__,
                 ensemble,
-                judge,
+                ood_detector,
                 lambda: splits,
             )
             pipeline.index = make_index(pipeline, work.extraction, vectors, known)
@@ -102,13 +104,13 @@ class Build:
         self.job = job = job.model_copy(update={"features": names, "svm": fill_svm_grid(job.svm), "combiner": combiner})
         self.described = job.model_dump(mode="json")
 
-        self._seen, self._earlier = SplitRecord(), earlier_splits(job.name)
+        self._seen, self._earlier = SplitRecord(), previous_splits(job.name)
         for network in networks.values():
             self._seen.add(network.splits.splits)
         self._earlier.splits |= self._seen.splits  # rows keep the split that they had for the network
-        collection, self.notes = settle_leaks(checked or load_collection(job.data), job.data)
+        collection, self.notes = resolve_leaks(checked or load_collection(job.data), job.data)
         self.collection = collection = assign_splits(collection, job.data, self._earlier, need_val=bool(networks))
-        self.training = Training(collection, job, self._seen) if collection.label_counts else None
+        self.training = SvmTraining(collection, job, self._seen) if collection.label_counts else None
         self.notes += self.training.notes if self.training else []
         self.topics = read_judged_topics(job, collection)
 
@@ -139,7 +141,7 @@ class Build:
     def splits(self) -> SplitRecord:
         """Who was in which split. What a network among the features trained or stopped on counts as fitted on."""
         record = SplitRecord.of(self.collection, self._earlier)
-        record.add({key: "train" for keys in identities(self.collection.where(self._fitted_on)) for key in keys})
+        record.add({key: "train" for keys in identity_hashes(self.collection.where(self._fitted_on)) for key in keys})
         record.add({key: "train" for key, split in self._seen.splits.items() if split != "test"})
         return record
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from duoscope.classify.ensemble import Ensemble
 from duoscope.classify.labels import Labels
-from duoscope.classify.ood import Familiarity
+from duoscope.classify.ood import NoveltyScorer
 from duoscope.classify.svm.machine import SvmProblem
 from duoscope.classify.svm.selection import Surface, SvmSearch, SvmTrial, best_setting, search_here
 from duoscope.cluster.executors.extract import extract_all
@@ -17,11 +17,11 @@ from duoscope.cluster.runtime import is_embedded
 from duoscope.config.jobs.build import BuildJob
 from duoscope.data.collection import Collection
 from duoscope.data.images.perturbation import Perturbed
-from duoscope.data.splits import SplitRecord, deal, identities, units
+from duoscope.data.splits import SplitRecord, identity_hashes, leakage_groups, stratified_group_split
 from duoscope.data.vectors import Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature
-from duoscope.features.extraction import Extraction, Judge
+from duoscope.features.extraction import Extraction, OodDetector
 from duoscope.host.progress import notice, step
 from duoscope.storage.job_storage import Folder
 from duoscope.storage.model_format import fingerprint
@@ -33,7 +33,7 @@ FEWEST_ROWS_FOR_RAY = 1000
 _MOST_PERTURBED, _MOST_ROWS_TO_SEARCH, _MOST_ROWS_TO_COMBINE = 200, 4000, 20_000
 
 
-class Training:
+class SvmTraining:
     """The labelled train rows, sorted by class and dealt into grouped folds. It never sees a test row.
 
     `seen` holds the splits of the networks among the features. A network knows its own training rows by heart, so
@@ -49,9 +49,9 @@ class Training:
             self.mask |= collection.in_split("val") & collection.has("label")
         train = collection.where(self.mask)
         self.classes = list(train.label_counts)
-        targets, names = train.targets(self.classes), units(train)
+        targets, names = train.targets(self.classes), leakage_groups(train)
         # Sorting by content as well makes the fit the same whatever the order of the manifest.
-        order = np.lexsort((np.array(train["id"]), np.array([keys[-1] for keys in identities(train)]), targets))
+        order = np.lexsort((np.array(train["id"]), np.array([keys[-1] for keys in identity_hashes(train)]), targets))
         self.rows, targets, names = np.flatnonzero(self.mask)[order], targets[order], names[order]
         trusted = ~known[self.rows]
 
@@ -60,7 +60,7 @@ class Training:
         self.fold_count = min(job.svm.folds, max(groups.values()))
         if self.fold_count < job.svm.folds:
             notice(f"Using {self.fold_count} folds: no class has more groups than that to train on.")
-        folds = deal(names, targets, [1 / self.fold_count] * self.fold_count, job.seed)
+        folds = stratified_group_split(names, targets, [1 / self.fold_count] * self.fold_count, job.seed)
         self.labels = Labels(targets, folds, trusted)
         self.labels.trusted = trusted & self.labels.sample(_MOST_ROWS_TO_COMBINE, 500)
         self.notes = []
@@ -162,28 +162,28 @@ class Training:
         }
         return dict(zip(self.rows.tolist(), probabilities, strict=True))
 
-    def familiarity(self, extraction: Extraction, features: dict[str, Feature]) -> Judge | None:
+    def familiarity(self, extraction: Extraction, features: dict[str, Feature]) -> OodDetector | None:
         """The feature that judges whether an image is like the training images, and its measure."""
         images = [feature for feature in features.values() if feature.part == "image"]
         if not images:
             return None
-        judge = max(images, key=lambda feature: feature.signature_rank)
-        present = extraction.present(judge)[self.rows] & self.labels.sample(5000)
+        ood_feature = max(images, key=lambda feature: feature.signature_rank)
+        present = extraction.present(ood_feature)[self.rows] & self.labels.sample(5000)
         rows, folds = self.rows[present], self.labels.folds[present]
         # Rows are sorted by class, so these are spread over the classes.
         some = np.unique(np.linspace(0, len(rows) - 1, min(_MOST_PERTURBED, len(rows))).astype(int))
         if len(np.unique(folds[some])) < 2:
             return None
-        clean, copies = extraction.signatures(judge, rows), extraction.collection.take(rows[some])
-        perturbed = judge.signature(extract_all(judge, copies, Perturbed(**vars(extraction.preprocessing))))
+        clean, copies = extraction.signatures(ood_feature, rows), extraction.collection.take(rows[some])
+        perturbed = ood_feature.signature(extract_all(ood_feature, copies, Perturbed(**vars(extraction.preprocessing))))
 
         held_out: list[list[np.ndarray]] = [[], []]
         for fold in np.unique(folds[some]):
             out = folds == fold
-            fitted = Familiarity.fit(clean[~out], perturbed[~out[some]])
+            fitted = NoveltyScorer.fit(clean[~out], perturbed[~out[some]])
             held_out[0].append(fitted.novelty(clean[out]))
             held_out[1].append(fitted.novelty(perturbed[out[some]]))
-        return judge.name, Familiarity.fit(clean, perturbed).calibrated(*map(np.concatenate, held_out))
+        return ood_feature.name, NoveltyScorer.fit(clean, perturbed).calibrated(*map(np.concatenate, held_out))
 
 
 def _check_classes(source: str, groups: Counter[str], untrusted: set[str]) -> None:

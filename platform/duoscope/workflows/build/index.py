@@ -19,7 +19,8 @@ from duoscope.models.pipeline import Pipeline
 from duoscope.search.index.index import Index, UnknownItem
 from duoscope.search.index.storage import index_column
 from duoscope.tracking import registry
-from duoscope.workflows.recording import register_model, start_run
+from duoscope.workflows.recording import start_run
+from duoscope.workflows.registry.register import register_model
 from duoscope.workflows.registry.resolve import is_folder, load_pipeline
 
 
@@ -96,7 +97,7 @@ def _index_of(pipeline: Pipeline, collection: Collection) -> tuple[Index, int]:
     """Also returns how many items had to be extracted."""
     extraction = Extraction(collection, [*pipeline.features(), THUMBNAILS], pipeline.preprocessing)
     extracted = fill_cache(extraction)
-    vectors = extraction.vectors(pipeline.features(), pipeline.judge)
+    vectors = extraction.vectors(pipeline.features(), pipeline.ood_detector)
     return make_index(pipeline, extraction, vectors, _already_predicted(pipeline.index, collection)), extracted
 
 

@@ -20,21 +20,21 @@ _LIBRARIES = "torch torchvision timm sklearn numba mlflow pyarrow optuna PIL pyd
 
 
 @dataclass
-class Finding:
+class CheckResult:
     check: str
     detail: str
     #: What to do about it. None if all is well.
     mend: str | None = None
 
 
-def attempt(check: str, work: Callable[[], str], mend: str) -> Finding:
+def attempt(check: str, work: Callable[[], str], mend: str) -> CheckResult:
     try:
-        return Finding(check, redacted(work()))
+        return CheckResult(check, redacted(work()))
     except Exception as error:  # a check must report whatever goes wrong, and let the others run
-        return Finding(check, redacted(str(error).strip().splitlines()[0] if str(error) else repr(error)), mend)
+        return CheckResult(check, redacted(str(error).strip().splitlines()[0] if str(error) else repr(error)), mend)
 
 
-def refuse(findings: Sequence[Finding]) -> None:
+def refuse(findings: Sequence[CheckResult]) -> None:
     if problems := [f"  {one.check}: {one.detail}\n    {one.mend}" for one in findings if one.mend]:
         raise DuoscopeError("\n".join(["The job cannot run on this cluster:", *problems]))
 
@@ -45,13 +45,13 @@ def versions() -> dict[str, str]:
     return found | {name: metadata.version(name).partition("+")[0] for name in ("ray", "torch") if find_spec(name)}
 
 
-def libraries() -> Finding:
+def libraries() -> CheckResult:
     if lacking := [name for name in _LIBRARIES.split() if not find_spec(name)]:
-        return Finding("libraries", f"{', '.join(lacking)} missing", "Install Duoscope there, or use its image.")
-    return Finding("libraries", ", ".join(f"{name} {version}" for name, version in versions().items()))
+        return CheckResult("libraries", f"{', '.join(lacking)} missing", "Install Duoscope there, or use its image.")
+    return CheckResult("libraries", ", ".join(f"{name} {version}" for name, version in versions().items()))
 
 
-def data_is_there(location: str) -> Finding:
+def data_is_there(location: str) -> CheckResult:
     def look() -> str:
         if not files.kind(location):
             raise DuoscopeError(f"{location} is not there")
@@ -78,7 +78,7 @@ def marked_storage() -> Iterator[Folder]:
 STORAGE_MEND = f"Set {VARIABLE} to an s3:// address or a shared mount, and give every node the right to write there."
 
 
-def storage_is_shared(marked: Folder) -> Finding:
+def storage_is_shared(marked: Folder) -> CheckResult:
     def look() -> str:
         place = marked.location.rpartition("/scratch/")[0]
         if marked.read("mark") is None:
@@ -89,7 +89,7 @@ def storage_is_shared(marked: Folder) -> Finding:
     return attempt("storage", look, STORAGE_MEND)
 
 
-def mlflow_answers() -> Finding:
+def mlflow_answers() -> CheckResult:
     """Without importing MLflow, which would take longer than all the other checks."""
     address = os.environ.get("MLFLOW_TRACKING_URI", "")
 
@@ -110,12 +110,14 @@ def mlflow_answers() -> Finding:
     )
 
 
-def gpus(declared: float | None = None) -> Finding:
+def gpus(declared: float | None = None) -> CheckResult:
     """`declared` is how many Ray believes the node has."""
     import torch
 
     if not torch.cuda.is_available() and (declared or (declared is None and shutil.which("nvidia-smi"))):
         built = f"it is built for CUDA {torch.version.cuda}" if torch.version.cuda else "it is a CPU build"
-        return Finding("GPU", f"torch sees none; {built}", "Install a CUDA build of torch and a driver that suits it.")
+        return CheckResult(
+            "GPU", f"torch sees none; {built}", "Install a CUDA build of torch and a driver that suits it."
+        )
     names = [torch.cuda.get_device_name(number) for number in range(torch.cuda.device_count())]
-    return Finding("GPU", ", ".join(names) or "none, so jobs run on the CPU")
+    return CheckResult("GPU", ", ".join(names) or "none, so jobs run on the CPU")

@@ -12,14 +12,14 @@ from duoscope.errors import DuoscopeError
 from duoscope.host.workspace import workspace
 from duoscope.storage.vector_cache import VectorCache
 from duoscope.workflows.cluster import checks
-from duoscope.workflows.cluster.checks import Finding, attempt
+from duoscope.workflows.cluster.checks import CheckResult, attempt
 from duoscope.workflows.cluster.preflight import check_nodes
 
 _GIB = 2**30
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "fuse.sshfs", "lustre")
 
 
-def doctor(*, gpu: bool = False) -> list[Finding]:
+def doctor(*, gpu: bool = False) -> list[CheckResult]:
     """With `gpu`, also trains for a moment on two GPUs."""
     found = [
         attempt("workspace", _workspace, "Set DUOSCOPE_HOME to a folder on a local disk with some room."),
@@ -31,7 +31,7 @@ def doctor(*, gpu: bool = False) -> list[Finding]:
         with runtime():
             several = len(nodes := possible_nodes()) > 1
             size = "{} CPUs and {} GPUs now".format(*cluster_size())
-            found.append(Finding("Ray", f"{'embedded' if is_embedded() else f'up to {len(nodes)} nodes'}, {size}"))
+            found.append(CheckResult("Ray", f"{'embedded' if is_embedded() else f'up to {len(nodes)} nodes'}, {size}"))
             found += check_nodes([], storage=True, mlflow=several)
             found += [] if total(nodes, "GPU") else [checks.gpus()]
             if gpu:
@@ -40,7 +40,7 @@ def doctor(*, gpu: bool = False) -> list[Finding]:
                 )
     except Exception as error:  # whatever keeps Ray from starting is the finding
         found.append(
-            Finding("Ray", str(error), "Check RAY_ADDRESS and RAY_AUTH_TOKEN, or unset them for an embedded Ray.")
+            CheckResult("Ray", str(error), "Check RAY_ADDRESS and RAY_AUTH_TOKEN, or unset them for an embedded Ray.")
         )
     return found
 

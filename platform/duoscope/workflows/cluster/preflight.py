@@ -13,13 +13,13 @@ from duoscope.config.settings import Settings
 from duoscope.errors import DuoscopeError
 from duoscope.storage.job_storage import Folder
 from duoscope.workflows.cluster import checks
-from duoscope.workflows.cluster.checks import Finding, attempt
+from duoscope.workflows.cluster.checks import CheckResult, attempt
 from duoscope.workflows.registry.resolve import is_folder
 
 _SECONDS = 120
 
 
-def check_job(job: Any, *, submitted: bool) -> list[Finding]:
+def check_job(job: Any, *, submitted: bool) -> list[CheckResult]:
     """A `submitted` job's driver is on the head, whose SQLite store nobody else could read."""
     job = job.trial({}) if job.kind == "tune" else job
     serving, several = job.kind == "serve", len(possible_nodes()) > 1
@@ -50,33 +50,33 @@ def _fits(job: Any) -> str:
     return f"up to {len(nodes)} nodes, {total(nodes, 'CPU')} CPUs and {total(nodes, 'GPU')} GPUs"
 
 
-def check_nodes(locations: Sequence[str], *, storage: bool, mlflow: bool) -> list[Finding]:
+def check_nodes(locations: Sequence[str], *, storage: bool, mlflow: bool) -> list[CheckResult]:
     """Each finding once, with the nodes that it holds for."""
     found, marked = [], None
     with ExitStack() as stack:
         try:
             marked = stack.enter_context(checks.marked_storage()) if storage else None
         except (DuoscopeError, OSError) as error:
-            found.append(Finding("storage", str(error), checks.STORAGE_MEND))
+            found.append(CheckResult("storage", str(error), checks.STORAGE_MEND))
         answers = on_every_node(partial(_check_here, list(locations), marked, mlflow, checks.versions()), _SECONDS)
     nodes: dict[tuple[str, str, str | None], list[str]] = {}
     for node, answer in answers:
         if isinstance(answer, Exception):
             answer = [
-                Finding("node", str(answer).strip().splitlines()[-1], "Check its logs, and Duoscope's libraries.")
+                CheckResult("node", str(answer).strip().splitlines()[-1], "Check its logs, and Duoscope's libraries.")
             ]
         for finding in answer:
             nodes.setdefault((finding.check, finding.detail, finding.mend), []).append(node["NodeManagerAddress"])
     for (check, detail, mend), where in nodes.items():
         place = "" if len(where) == len(answers) else f" (on {', '.join(where[:5])}{' and more' * (len(where) > 5)})"
-        found.append(Finding(check, detail + place, mend))
+        found.append(CheckResult(check, detail + place, mend))
     return found
 
 
-def _check_here(locations: list[str], marked: Folder | None, mlflow: bool, wanted: dict[str, str]) -> list[Finding]:
+def _check_here(locations: list[str], marked: Folder | None, mlflow: bool, wanted: dict[str, str]) -> list[CheckResult]:
     found = [checks.libraries(), *map(checks.data_is_there, locations)]
     if (own := checks.versions()) != wanted:
-        found.append(Finding("versions", f"{own}, and the driver has {wanted}", "Use one image for every node."))
+        found.append(CheckResult("versions", f"{own}, and the driver has {wanted}", "Use one image for every node."))
     found += [checks.storage_is_shared(marked)] if marked else []
     found += [checks.mlflow_answers()] if mlflow else []
     return found + ([checks.gpus(declared)] if (declared := this_node().get("GPU")) else [])

@@ -10,7 +10,7 @@ from duoscope.cluster.nodes import shareable_settings
 from duoscope.config.settings import read_yaml
 from duoscope.errors import DuoscopeError
 from duoscope.host.progress import notice, step
-from duoscope.workflows.cluster.checks import Finding, refuse, versions
+from duoscope.workflows.cluster.checks import CheckResult, refuse, versions
 
 
 def submission(job: Any, defaults: Mapping[str, str] = {}) -> dict[str, Any]:
@@ -27,10 +27,10 @@ def submission(job: Any, defaults: Mapping[str, str] = {}) -> dict[str, Any]:
     return {"job": settings, "spaces": spaces, "defaults": shareable_settings() | dict(defaults)}
 
 
-def check(cluster: Cluster, sent: Mapping[str, Any], *, gpu: bool = False) -> list[Finding]:
+def check(cluster: Cluster, sent: Mapping[str, Any], *, gpu: bool = False) -> list[CheckResult]:
     """What stands in the way of the job in `sent`, or without one, `doctor`'s findings on the cluster."""
     if (theirs := cluster.ray_version()).split(".")[:2] != (ours := version("ray")).split(".")[:2]:
-        return [Finding("Ray", f"the cluster has {theirs}, and this machine {ours}", f"Run Ray {ours} on both.")]
+        return [CheckResult("Ray", f"the cluster has {theirs}, and this machine {ours}", f"Run Ray {ours} on both.")]
     with step("Checking the cluster"):
         job = cluster.submit({**sent, "check": {"gpu": gpu}}, {"kind": "check"})
         try:
@@ -42,10 +42,14 @@ def check(cluster: Cluster, sent: Mapping[str, Any], *, gpu: bool = False) -> li
         cluster.forget(job)
     if "result" not in status:
         cause = status.get("error") or (log[-1] if log else "it did not start")
-        return [Finding("head", cause, "Every node needs Duoscope's libraries in its `python`: use Duoscope's image.")]
-    found = [Finding(**finding) for finding in status["result"]["findings"]]
+        return [
+            CheckResult("head", cause, "Every node needs Duoscope's libraries in its `python`: use Duoscope's image.")
+        ]
+    found = [CheckResult(**finding) for finding in status["result"]["findings"]]
     if (theirs := status["result"]["versions"]["Python"]) != (ours := versions()["Python"]):
-        found.append(Finding("Python", f"the cluster has {theirs}, and this machine {ours}", "Use the same on both."))
+        found.append(
+            CheckResult("Python", f"the cluster has {theirs}, and this machine {ours}", "Use the same on both.")
+        )
     return found
 
 

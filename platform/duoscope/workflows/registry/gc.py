@@ -13,7 +13,7 @@ from duoscope.networks.inference.onnx_runtime import graphs_folder
 from duoscope.storage.job_storage import Folder, storage
 from duoscope.storage.vector_cache import VectorCache
 from duoscope.tracking import registry
-from duoscope.workflows.registry.maintenance import scratch, stray_models, undisturbed
+from duoscope.workflows.registry.maintenance import exclusive_access, scratch, stray_models
 
 
 def gc(*, checkpoints: bool = False, dry_run: bool = False, force: bool = False) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def gc(*, checkpoints: bool = False, dry_run: bool = False, force: bool = False)
         if not dry_run:
             folder.remove()
 
-    with undisturbed(force=force):
+    with exclusive_access(force=force):
         versions = registry.versions()
         keys, digests = _in_use(versions)
         caches = storage("cache", "features")

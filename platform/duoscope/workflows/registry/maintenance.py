@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from duoscope.errors import DuoscopeError
-from duoscope.host.workspace import alone, workspace
+from duoscope.host.workspace import exclusive_lock, workspace
 from duoscope.storage.job_storage import MIRROR, VARIABLE, storage
 from duoscope.tracking import registry
 from duoscope.tracking.runs import job_runs
@@ -13,7 +13,7 @@ from duoscope.tracking.store import is_in_workspace
 
 
 @contextmanager
-def undisturbed(*, force: bool) -> Iterator[None]:
+def exclusive_access(*, force: bool) -> Iterator[None]:
     """The lock covers this workspace's jobs. Other machines' are known only by their runs, which `force` ignores."""
     shared = storage().location != str(workspace())
     if shared and is_in_workspace() and not force:
@@ -21,7 +21,7 @@ def undisturbed(*, force: bool) -> Iterator[None]:
             f"{VARIABLE} is set, but MLFLOW_TRACKING_URI is not, so the models that use that storage may be unknown "
             "here. Set both, or if this workspace alone uses it, add --force."
         )
-    with alone(), registry.leaving_no_downloads():
+    with exclusive_lock(), registry.leaving_no_downloads():
         if not (force or is_in_workspace()) and (running := [(name, run) for name, run, on in job_runs() if on]):
             raise DuoscopeError(
                 f"Run {running[0][1].id} of {running[0][0]} is still going. Try again once it has ended, or if its "

@@ -8,11 +8,11 @@ from duoscope.cluster.executors.extract import fill_cache
 from duoscope.config.jobs.base import DataSettings
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.data.load import load_collection
-from duoscope.data.splits import units
+from duoscope.data.splits import leakage_groups
 from duoscope.errors import DuoscopeError
 from duoscope.evaluation.significance import paired_p
 from duoscope.features.extraction import Extraction
-from duoscope.host.workspace import in_use
+from duoscope.host.workspace import job_lock
 from duoscope.models.base import Model, Predictions
 from duoscope.models.loading import open_model
 from duoscope.models.pipeline import Pipeline
@@ -21,11 +21,11 @@ from duoscope.tracking import registry
 _SIGNIFICANT, _MOST_ROWS = 0.05, 5000
 
 
-class Worse(DuoscopeError):
+class PromotionRefused(DuoscopeError):
     pass
 
 
-@in_use()
+@job_lock()
 def promote(reference: str, data: DataSettings | None = None, *, force: bool = False) -> dict[str, Any]:
     """Make a version the champion, unless it classifies significantly worse than the champion does.
 
@@ -40,23 +40,25 @@ def promote(reference: str, data: DataSettings | None = None, *, force: bool = F
     except DuoscopeError:  # someone has removed the alias
         reigning = version
     if reigning.number == version.number:
-        registry.crown(version, registry.earlier_champions(version.name))
+        registry.set_champion(version, registry.earlier_champions(version.name))
         return {"model": str(version), "previous": str(version), "comparison": None, "note": "It was the champion."}
     try:
         champion = open_model(reigning.folder(), str(reigning))
         if (lost := champion.abilities() - candidate.abilities()) and not force:
-            raise Worse(f"{reigning} can {' and '.join(sorted(lost))}, and {version} cannot. To go on, add --force.")
+            raise PromotionRefused(
+                f"{reigning} can {' and '.join(sorted(lost))}, and {version} cannot. To go on, add --force."
+            )
         if _classifier(candidate) == _classifier(champion):
             comparison, note = None, f"It classifies as {reigning} does."
         else:
             comparison, note = compare(candidate, champion, data), None
     except DuoscopeError as error:
-        if isinstance(error, Worse) or (data and not force):
+        if isinstance(error, PromotionRefused) or (data and not force):
             raise
         comparison, note = None, f"They were not compared. {error}"
     if comparison and comparison["worse"] and not force:
-        raise Worse(f"{_described(comparison, version, reigning)} To promote it all the same, add --force.")
-    registry.crown(version, [*registry.earlier_champions(version.name), reigning.number])
+        raise PromotionRefused(f"{_described(comparison, version, reigning)} To promote it all the same, add --force.")
+    registry.set_champion(version, [*registry.earlier_champions(version.name), reigning.number])
     note = _described(comparison, version, reigning) if comparison else note
     return {"model": str(version), "previous": str(reigning), "comparison": comparison, "note": note}
 
@@ -92,7 +94,7 @@ def compare(candidate: Model, champion: Model, data: DataSettings | None) -> dic
     rows = rows.where(usable)
     rows = rows.take(np.argsort([digest or "" for digest in rows[DIGEST]], kind="stable")[:_MOST_ROWS])
     new, old = (_is_right(model, rows) for model in (candidate, champion))
-    p = paired_p(new.astype(float) - old, units(rows))
+    p = paired_p(new.astype(float) - old, leakage_groups(rows))
     worse = bool(new.mean() < old.mean() and p < _SIGNIFICANT)
     return {"rows": len(rows), "candidate": new.mean(), "champion": old.mean(), "p": p, "worse": worse}
 
@@ -110,7 +112,7 @@ def _is_right(model: Any, rows: Collection) -> np.ndarray:
     right, readable = np.zeros(len(rows), bool), np.flatnonzero(rows.has("image") | isinstance(model, Pipeline))
     if len(readable):
         found: Predictions = (
-            model.predict_vectors(extraction.vectors(model.features(), model.judge))
+            model.predict_vectors(extraction.vectors(model.features(), model.ood_detector))
             if isinstance(model, Pipeline)
             else model.predict_extracted(extraction.extracted(model.feature, readable))
         )
@@ -128,11 +130,11 @@ def rollback(name: str) -> dict[str, Any]:
         earlier.pop()
     if not earlier:
         raise DuoscopeError(f"{reigning.name} has no earlier champion. Choose a version with `models promote`.")
-    registry.crown(version := existing[earlier.pop()], earlier)
+    registry.set_champion(version := existing[earlier.pop()], earlier)
     return {"model": str(version), "previous": str(reigning)}
 
 
-@in_use()
+@job_lock()
 def delete(reference: str) -> dict[str, Any]:
     if ":" not in reference:
         raise DuoscopeError(f"Name the version to delete by its number, as in {reference.partition('@')[0]}:2.")

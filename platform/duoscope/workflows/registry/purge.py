@@ -24,7 +24,7 @@ from duoscope.storage.job_storage import storage
 from duoscope.storage.vector_cache import VectorCache
 from duoscope.tracking import registry
 from duoscope.tracking.runs import job_runs
-from duoscope.workflows.registry.maintenance import scratch, stray_models, undisturbed
+from duoscope.workflows.registry.maintenance import exclusive_access, scratch, stray_models
 
 
 @dataclass
@@ -62,7 +62,7 @@ def purge(
     """
     if not items and not groups:
         raise DuoscopeError("Name what to erase, with --item ID or --group PATIENT.")
-    with undisturbed(force=force):
+    with exclusive_access(force=force):
         _finish_rewrites()
         versions = registry.versions()
         known = [(name, table) for name, _, table in catalogues()]

@@ -64,7 +64,7 @@ def load_network(reference: str | Path) -> "Network":
     return model
 
 
-def earlier_splits(name: str) -> SplitRecord:
+def previous_splits(name: str) -> SplitRecord:
     """The split that the versions of `name` gave each image and group."""
     from duoscope.tracking import registry
 

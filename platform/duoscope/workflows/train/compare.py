@@ -10,8 +10,9 @@ from duoscope.evaluation.report.common_sections import data_section, job_section
 from duoscope.evaluation.report.document import Cell, Report, Section, Table
 from duoscope.host.progress import notice
 from duoscope.storage.model_format import fingerprint
-from duoscope.workflows.recording import record_results, resumable_run
-from duoscope.workflows.train.prepare import Study
+from duoscope.workflows.recording import record_results
+from duoscope.workflows.resuming import resumable_run
+from duoscope.workflows.train.prepare import TrainingData
 from duoscope.workflows.train.train import fit, measure, room_for, training_run
 
 METRICS = {"macro_precision": "Precision", "macro_recall": "Recall", "macro_f1": "F1", "accuracy": "Accuracy"}
@@ -19,7 +20,7 @@ METRICS = {"macro_precision": "Precision", "macro_recall": "Recall", "macro_f1":
 
 def compare(job: CompareJob) -> dict[str, Any]:
     jobs = {(variant, seed): job.job(variant, seed) for variant in job.variants for seed in job.seeds}
-    study = Study(next(iter(jobs.values())))
+    study = TrainingData(next(iter(jobs.values())))
     trainings = {key: study.prepare(one) for key, one in jobs.items()}
     described = job.model_dump(mode="json")
     key = fingerprint(described, study.collection.fingerprint(), [one.plan.fingerprint() for one in trainings.values()])

@@ -10,10 +10,10 @@ from duoscope.cluster.runtime import is_embedded
 from duoscope.config.jobs.train import TrainJob
 from duoscope.config.settings import assign
 from duoscope.data.attributes import read_attributes
-from duoscope.data.collection import DIGEST, Collection, as_seen
+from duoscope.data.collection import DIGEST, Collection, normalise_label
 from duoscope.data.images.decode import Preprocessing
 from duoscope.data.load import load_collection
-from duoscope.data.splits import SplitRecord, assign_splits, settle_leaks
+from duoscope.data.splits import SplitRecord, assign_splits, resolve_leaks
 from duoscope.errors import DuoscopeError
 from duoscope.features.encoders.network import Scans
 from duoscope.features.extraction import Extraction
@@ -25,13 +25,13 @@ from duoscope.networks.models import network_kind
 from duoscope.networks.scans import is_coloured, is_dark
 from duoscope.networks.training.plan import Plan, Rows
 from duoscope.storage.model_format import Arrays
-from duoscope.workflows.registry.resolve import earlier_splits, load_network
+from duoscope.workflows.registry.resolve import load_network, previous_splits
 
 MOST_CLASSES = 1000
 
 
 @dataclass
-class Prepared:
+class PreparedTraining:
     #: With every setting chosen.
     job: TrainJob
     plan: Plan
@@ -47,20 +47,20 @@ class Prepared:
         fill_cache(self.scans, "Resizing {:,} images", local=local)
 
 
-class Study:
+class TrainingData:
     """A job's data, split once, for as many trainings as are run on it."""
 
     def __init__(self, job: TrainJob) -> None:
         _encoder(job)  # refused before the data is read
         self.parent = load_network(job.start_from) if job.start_from else None
         self.preprocessing = self.parent.preprocessing if self.parent else Preprocessing()
-        collection, self.notes = settle_leaks(load_collection(job.data), job.data)
+        collection, self.notes = resolve_leaks(load_collection(job.data), job.data)
         usable = collection.has("label") & collection.has("image")
         if not usable.any():
             raise DuoscopeError(f"{collection.source} has no labelled image. Use class folders, or a `label` column.")
         if not usable.all():
             notice(f"Left out {(~usable).sum():,} items that have no label or no image.")
-        self._earlier = earlier_splits(job.name)
+        self._earlier = previous_splits(job.name)
         self._earlier.add(self.parent.splits.splits if self.parent else {})
         self.collection = assign_splits(collection.where(usable), job.data, self._earlier, need_val=True)
         self.train, self.val = (self.collection.where(self.collection.in_split(split)) for split in ("train", "val"))
@@ -87,14 +87,16 @@ class Study:
         return record
 
     @cached_property
-    def looks(self) -> tuple[bool, bool]:
+    def image_traits(self) -> tuple[bool, bool]:
         """Whether the training images are in colour, and whether they are on a dark ground."""
         paths = [path for _, path in sorted(zip(self.train[DIGEST], self.train["image"], strict=True))[:50]]
         found = [(is_coloured(image), is_dark(image)) for image in map(self.preprocessing.decode, paths)]
         coloured, dark = np.mean(found, axis=0).tolist()
         return coloured > 0.05, dark > 0.9
 
-    def prepare(self, job: TrainJob, train: Collection | None = None, val: Collection | None = None) -> Prepared:
+    def prepare(
+        self, job: TrainJob, train: Collection | None = None, val: Collection | None = None
+    ) -> PreparedTraining:
         """The plan of `job`, on the study's train and val rows or on others of its rows."""
         train, val = train or self.train, val or self.val
         if self.parent:
@@ -102,7 +104,7 @@ class Study:
         kind, encoder = network_kind(job.model), _encoder(job)
         attributes = read_attributes(job.attributes, train, self.classes) if kind.uses_attributes else None
         initial, side = self._initial_weights(job, encoder)
-        job = job.completed(len(train), *self.looks, encoder, side)
+        job = job.completed(len(train), *self.image_traits, encoder, side)
         count = len(attributes.names) if attributes else 0
         architecture = Architecture(job.model, len(self.classes), count, **job.network.model_dump())
         held_out = self.collection.in_split("test")
@@ -119,7 +121,7 @@ class Study:
             attributes,
             initial,
         )
-        return Prepared(job, plan, scans)
+        return PreparedTraining(job, plan, scans)
 
     def _initial_weights(self, job: TrainJob, encoder: str | None) -> tuple[Arrays, int | None]:
         """The weights to start from, and the input size that a timm encoder was made for."""
@@ -167,8 +169,8 @@ def _inherit(job: TrainJob, parent: Network) -> TrainJob:
 def _carried_over(parent: Network, classes: list[str]) -> Arrays:
     """The parent's weights, with each output layer's rows moved to the new classes. A new class starts at zero."""
     weights = parent.feature.state | parent.aids()
-    known = {as_seen(name): position for position, name in enumerate(parent.classes)}
-    rows = [known.get(as_seen(name), -1) for name in classes]
+    known = {normalise_label(name): position for position, name in enumerate(parent.classes)}
+    rows = [known.get(normalise_label(name), -1) for name in classes]
     aids = (f"aids.{layer}" for layer in network_kind(parent.job["model"]).class_layers)
     layers = head_layers(weights)[-1], *aids
     for key in {f"{layer}.{part}" for layer in layers for part in ("weight", "bias")} & weights.keys():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from duoscope.classify.calibration import fit_temperature
-from duoscope.classify.ood import Familiarity
+from duoscope.classify.ood import NoveltyScorer
 from duoscope.cluster.executors.extract import extract_all
 from duoscope.cluster.executors.local_training import train_here
 from duoscope.cluster.placement import place_workers
@@ -26,12 +26,14 @@ from duoscope.storage.job_storage import Folder
 from duoscope.storage.model_format import fingerprint
 from duoscope.tracking.runs import Run
 from duoscope.workflows.apply.held_out import assess_network, unseen_rows
-from duoscope.workflows.recording import headline_tags, record_results, register_model, resumable_run
-from duoscope.workflows.train.prepare import Prepared, Study
+from duoscope.workflows.recording import record_results
+from duoscope.workflows.registry.register import headline_tags, register_model
+from duoscope.workflows.resuming import resumable_run
+from duoscope.workflows.train.prepare import PreparedTraining, TrainingData
 
 
 def train(job: TrainJob) -> dict[str, Any]:
-    study = Study(job)
+    study = TrainingData(job)
     prepared = study.prepare(job)
     with room_for([prepared]), training_run(study, prepared) as (run, folder):
         trained = fit(prepared, run, folder)
@@ -39,7 +41,7 @@ def train(job: TrainJob) -> dict[str, Any]:
 
 
 @contextmanager
-def room_for(trainings: Iterable[Prepared]) -> Iterator[None]:
+def room_for(trainings: Iterable[PreparedTraining]) -> Iterator[None]:
     """Ray, if any of them needs it. One that it could never fit is refused."""
     loops = [prepared.job.train for prepared in trainings if prepared.on_ray]
     with runtime() if loops else nullcontext():
@@ -49,14 +51,16 @@ def room_for(trainings: Iterable[Prepared]) -> Iterator[None]:
 
 
 @contextmanager
-def training_run(study: Study, prepared: Prepared, parent: Run | None = None) -> Iterator[tuple[Run, Folder]]:
+def training_run(
+    study: TrainingData, prepared: PreparedTraining, parent: Run | None = None
+) -> Iterator[tuple[Run, Folder]]:
     job = prepared.job
     key = fingerprint(job.name, prepared.plan.fingerprint(), study.collection.fingerprint())
     with resumable_run(key, job.model_dump(mode="json"), study.collection, parent) as resumed:
         yield resumed
 
 
-def fit(prepared: Prepared, run: Run, folder: Folder) -> Checkpoint:
+def fit(prepared: PreparedTraining, run: Run, folder: Folder) -> Checkpoint:
     logged = run.steps("epoch")
 
     def log(number: int, epoch: Epoch) -> None:
@@ -90,7 +94,7 @@ def fit(prepared: Prepared, run: Run, folder: Folder) -> Checkpoint:
     return trained
 
 
-def calibrate(study: Study, prepared: Prepared, trained: Checkpoint) -> Network:
+def calibrate(study: TrainingData, prepared: PreparedTraining, trained: Checkpoint) -> Network:
     """Give the weights their temperature and their sense of what is familiar, from train and val rows."""
     weights = {key: value.numpy() for key, value in trained.network.items()}
     aids = {key: weights.pop(key) for key in list(weights) if key.startswith("aids.")}
@@ -110,7 +114,7 @@ def calibrate(study: Study, prepared: Prepared, trained: Checkpoint) -> Network:
     with step("Calibrating", quiet=True):
         val, extracted = extract(study.val, 5000)
         temperature = fit_temperature(feature.logits(extracted), val.targets(study.classes))
-        measure = Familiarity.fit(
+        measure = NoveltyScorer.fit(
             signatures(study.train, 400), signatures(study.train, 300, draws_for(study.train, 300))
         )
         perturbed = signatures(study.val, 200, draws_for(study.val, 150))
@@ -121,7 +125,9 @@ def calibrate(study: Study, prepared: Prepared, trained: Checkpoint) -> Network:
     )
 
 
-def measure(study: Study, prepared: Prepared, trained: Checkpoint, run: Run) -> tuple[Network, dict[str, Any], Report]:
+def measure(
+    study: TrainingData, prepared: PreparedTraining, trained: Checkpoint, run: Run
+) -> tuple[Network, dict[str, Any], Report]:
     """The finished model, and its metrics and report on the test rows, which nothing has read until now."""
     model, job = calibrate(study, prepared, trained), prepared.job
     with step("Evaluating", quiet=True):
@@ -149,7 +155,7 @@ def measure(study: Study, prepared: Prepared, trained: Checkpoint, run: Run) -> 
 
 
 def publish(
-    study: Study, prepared: Prepared, trained: Checkpoint, run: Run, preface: Sequence[Section] = ()
+    study: TrainingData, prepared: PreparedTraining, trained: Checkpoint, run: Run, preface: Sequence[Section] = ()
 ) -> dict[str, Any]:
     model, metrics, report = measure(study, prepared, trained, run)
     report.sections[:0] = preface

@@ -10,7 +10,7 @@ from duoscope.cluster.executors.campaign import Update, Work
 from duoscope.cluster.placement import Placement
 from duoscope.config.jobs.tune import TuneJob
 from duoscope.config.space import Space
-from duoscope.errors import DeadEnd
+from duoscope.errors import UnresumableError
 from duoscope.host.progress import notice
 from duoscope.results.trial import Trial
 from duoscope.workflows.tune.journal import Journal
@@ -113,7 +113,7 @@ class Campaign:
         """The best on fresh seeds, where a failure counts as nothing. Of equals, the baseline, else the earliest."""
         if not self.finalists():
             failed = next(trial for trial in self.trials if trial.error)
-            raise DeadEnd(f"No trial finished. The first to fail was trial {failed.number}: {failed.error}")
+            raise UnresumableError(f"No trial finished. The first to fail was trial {failed.number}: {failed.error}")
 
         def merit(trial: Trial) -> tuple[float, int]:
             scores = list(trial.rechecks.values()) or [trial.score]

@@ -8,9 +8,9 @@ from duoscope.config.space import Space
 from duoscope.data.topics import Judgments, Topic, trec_name
 from duoscope.errors import DuoscopeError
 from duoscope.evaluation.report.document import Section, Table, number
-from duoscope.evaluation.retrieval import Asked, Runs, ask_topics, families
+from duoscope.evaluation.retrieval import Runs, TopicQuery, ask_topics, families
 from duoscope.evaluation.significance import paired_p
-from duoscope.evaluation.trec import Judge
+from duoscope.evaluation.trec import TrecEvaluator
 from duoscope.host.progress import step
 from duoscope.models.pipeline import Pipeline
 from duoscope.results.trial import Trial, shown
@@ -57,10 +57,10 @@ class FusionSearch:
             job: Any = self.job.trial(trial.values)
             return job.fusion
 
-        def precisions(asked: list[Asked], judge: Judge, blend: BlendSettings) -> Any:
-            return judge.by_topic({one.id: runs.hits(one.query.blend(blend), None) for one in asked})["map"]
+        def precisions(asked: list[TopicQuery], evaluator: TrecEvaluator, blend: BlendSettings) -> Any:
+            return evaluator.by_topic({one.id: runs.hits(one.query.blend(blend), None) for one in asked})["map"]
 
-        asked, judge = list(ask_topics(pipeline, chosen_on[0])), Judge(chosen_on[1])
+        asked, evaluator = list(ask_topics(pipeline, chosen_on[0])), TrecEvaluator(chosen_on[1])
         points = list(self.space.grid_points())
         budget = self.job.trials or (10**9 if self.job.minutes else _USUAL_TRIALS)
         budget = min(budget, 1 + len(points)) if self.space.is_grid else budget
@@ -75,13 +75,13 @@ class FusionSearch:
                     if count
                     else Trial(number=0, values=baseline)
                 )
-                trial.score = float(precisions(asked, judge, settings(trial)).mean())
+                trial.score = float(precisions(asked, evaluator, settings(trial)).mean())
                 trial.state, trial.ended = "complete", journal.elapsed
                 journal.record(trial)
 
         pair = journal.trials[0], max(journal.trials, key=lambda trial: (trial.score, -trial.number))
-        asked, judge = list(ask_topics(pipeline, held_out[0])), Judge(held_out[1])
-        before, after = (precisions(asked, judge, settings(trial)) for trial in pair)
+        asked, evaluator = list(ask_topics(pipeline, held_out[0])), TrecEvaluator(held_out[1])
+        before, after = (precisions(asked, evaluator, settings(trial)) for trial in pair)
         p = paired_p(after - before, families([(one.id, one.query.evidence.text) for one in asked]))
         verdict = f"MAP {after.mean():.3f} against the baseline's {before.mean():.3f} on {len(asked)} held-out topics"
         verdict += f" (p = {p:.3f})."

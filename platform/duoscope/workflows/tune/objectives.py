@@ -15,21 +15,21 @@ from duoscope.config.jobs.train import TrainJob
 from duoscope.config.jobs.tune import TuneJob
 from duoscope.data.collection import Collection
 from duoscope.data.load import load_collection
-from duoscope.data.splits import deal, units
+from duoscope.data.splits import leakage_groups, stratified_group_split
 from duoscope.errors import DuoscopeError
 from duoscope.evaluation.report.document import Section
 from duoscope.storage.job_storage import Folder
 from duoscope.storage.model_format import fingerprint
 from duoscope.tracking.runs import Run
 from duoscope.workflows.build.build import Build, build
-from duoscope.workflows.build.fit_svms import Training
+from duoscope.workflows.build.fit_svms import SvmTraining
 
 
 class Networks:
     def __init__(self, job: TuneJob, baseline: TrainJob) -> None:
-        from duoscope.workflows.train.prepare import Study
+        from duoscope.workflows.train.prepare import TrainingData
 
-        self.job, self.study = job, Study(baseline)
+        self.job, self.study = job, TrainingData(baseline)
         self.collection, self._baseline = self.study.collection, self.study.prepare(baseline)
         self.resolved = self._baseline.job
         self.key = self._baseline.plan.fingerprint()
@@ -64,7 +64,9 @@ class Networks:
 def _folds(collection: Collection, classes: list[str], job: TuneJob) -> list[tuple[Any, Any]]:
     assert job.folds
     rows = collection.where(~collection.in_split("test"))
-    folds = deal(units(rows), rows.targets(classes), [1 / job.folds] * job.folds, job.data.split_seed)
+    folds = stratified_group_split(
+        leakage_groups(rows), rows.targets(classes), [1 / job.folds] * job.folds, job.data.split_seed
+    )
     parts = [(rows.where(folds != fold), rows.where(folds == fold)) for fold in range(job.folds)]
     if not all(len(val) and list(train.label_counts) == classes for train, val in parts):
         raise DuoscopeError(f"{collection.source} has too few groups of some class for {job.folds} folds. Use fewer.")
@@ -99,7 +101,7 @@ class Pipelines:
 
 @dataclass
 class _BuildTrial:
-    training: Training
+    training: SvmTraining
     metric: str
 
     def run(self) -> Iterator[Update]:

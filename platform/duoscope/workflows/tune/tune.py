@@ -20,7 +20,7 @@ from duoscope.results.trial import Trial, shown
 from duoscope.storage.model_format import fingerprint
 from duoscope.tracking.runs import Run
 from duoscope.workflows.build.build import build
-from duoscope.workflows.recording import resumable_run
+from duoscope.workflows.resuming import resumable_run
 from duoscope.workflows.tune.campaign import Campaign
 from duoscope.workflows.tune.fusion_search import FusionSearch
 from duoscope.workflows.tune.journal import Journal
