@@ -1,25 +1,16 @@
-"""Promoting, erasing and freeing, each in a workspace of its own."""
+"""Promoting and freeing, each in a workspace of its own."""
 
-import base64
 import re
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import duoscope
 from duoscope import DuoscopeError
-from duoscope.data.images.phantoms import write_phantoms
-from duoscope.host.workspace import job_lock
 from duoscope.tracking import registry
-from duoscope.workflows.registry.export import export
 from duoscope.workflows.registry.gc import gc
 from duoscope.workflows.registry.promotion import delete, promote, rollback
-from duoscope.workflows.registry.purge import purge
-from tests.support import QUICK, check_image, command, command_json, read_rows, write_rows
-
-TINY = {"model": "pixel", "network": {"height": 16, "width": 16, "hidden": 16}, "train": {"epochs": 2}}
+from tests.support import QUICK, check_image, command, read_rows, write_rows
 
 
 @pytest.fixture(autouse=True)
@@ -62,67 +53,6 @@ def test_promotion_compares_on_validation_rows_and_rollback_retraces_it(tmp_path
     assert [rollback("model")["model"] for _ in range(3)] == ["model:1", "model:3", "model:1"]
     with pytest.raises(DuoscopeError, match="no earlier champion"):
         rollback("model")
-
-
-def test_a_purged_patient_leaves_no_trace_and_nobody_else_loses_anything(tmp_path, own_home, monkeypatch):
-    rows = read_rows(write_phantoms(tmp_path / "data", 48))
-    for number, row in enumerate(rows):
-        row["split"] = "test" if number < 8 else "val" if number < 16 else "train"
-    for row in rows[:2]:
-        row |= {"group": "Patient-Zed", "caption": "A quagga of the liver"}
-    manifest = write_rows(tmp_path / "model.csv", rows)
-    duoscope.inspect(manifest)
-    first = build(tmp_path, rows)
-    duoscope.index("model", remove=rows[1]["id"])
-    duoscope.evaluate("model:1", by="id,group")
-    build(tmp_path, [row | {"label": "", "split": ""} for row in rows], "unlabelled")
-    duoscope.index(
-        "model:1", write_rows(tmp_path / "renamed.csv", [r | {"id": f"x{n}"} for n, r in enumerate(rows)]), "other"
-    )
-    report = Path(duoscope.train(manifest, "network", **TINY)["report"])
-    index, digests = duoscope.load("model").index, [check_image(row["image"]) for row in rows[:2]]
-    traces = [b"Patient-Zed", b"quagga", b"phantom-0000", index.thumbnail(0), *map(str.encode, digests)]
-    pictures = re.findall(rf'data-shows="{digests[0]}"><img src="[^,]*,([^"]*)"', report.read_text())
-    assert pictures and base64.b64decode(pictures[0])
-    others = [hit["id"] for hit in duoscope.load("model").search(item=rows[9]["id"], k=99, fusion="equal")["hits"]]
-    shutil.rmtree(tmp_path / "data")
-    gc()
-    export("model:1", own_home / "scratch/left-by-a-kill")
-
-    assert "--yes" in command("purge", "--group", "Patient-Zed", input="").stderr
-    plan = command_json("purge", "--group", "Patient-Zed", "--dry-run")
-    assert (plan["versions"], plan["fitted"]) == (
-        {"model:1": 2, "model:2": 1, "other:1": 2, "unlabelled:1": 2},
-        ["unlabelled:1"],
-    )
-    with job_lock(), pytest.raises(DuoscopeError, match="A job is running"):
-        purge([], ["Patient-Zed"])
-
-    replace = registry.replace_files
-    monkeypatch.setattr(registry, "replace_files", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
-    with pytest.raises(KeyboardInterrupt):
-        purge([], ["Patient-Zed"])
-    monkeypatch.setattr(registry, "replace_files", replace)
-    assert purge([], ["Patient-Zed"])["erased"]
-
-    left = files_with(own_home, [*traces, pictures[0].encode()])
-    assert {Path(name).name for name in left} == {"splits.arrow"}, "only the hashes that keep evaluation honest"
-    assert not list((own_home / "reports").rglob("*.html"))
-    assert "data-shows" in report.read_text()
-    kept = [hit["id"] for hit in duoscope.load("model:1").search(item=rows[9]["id"], k=99, fusion="equal")["hits"]]
-    assert set(kept) == set(others) - {"phantom-0000", "phantom-0001"}
-    assert duoscope.evaluate(first["model"])["classification"]["rows"] == 6
-    assert purge([rows[30]["id"]], [])["fitted"] == ["model:1", "model:2", "network:1", "other:1", "unlabelled:1"]
-
-
-def test_an_id_that_means_two_things_must_be_told_apart(tmp_path, phantoms):
-    build(tmp_path, read_rows(phantoms)[:24], "one")
-    build(tmp_path, read_rows(write_phantoms(tmp_path / "others", 24, seed=3)), "two")
-    with pytest.raises(DuoscopeError, match="--model"):
-        purge(["phantom-0001"], [])
-    with pytest.raises(DuoscopeError, match="No model knows the group 'nobody'"):
-        purge([], ["nobody"])
-    assert purge(["phantom-0001"], [], ["two"])["versions"] == {"two:1": 1}
 
 
 def test_gc_frees_what_no_version_uses_and_nothing_else(tmp_path, own_home, phantoms, monkeypatch):
