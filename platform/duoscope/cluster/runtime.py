@@ -11,13 +11,14 @@ import site
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from duoscope.cluster.nodes import on_every_node, shareable_settings
 from duoscope.errors import DuoscopeError
+from duoscope.host.environment import environment
 from duoscope.host.progress import log_path, log_to_file, notice, step
 from duoscope.host.workspace import workspace
 from duoscope.storage.job_storage import MIRROR, storage
@@ -40,21 +41,6 @@ _EMBEDDED = {
     "RAY_SERVE_ENABLE_HA_PROXY": "0",
     "HF_HUB_OFFLINE": "1",  # workers get their weights from the driver
 }
-
-
-@contextmanager
-def environment(values: Mapping[str, str]) -> Iterator[None]:
-    """Set environment variables for the length of the block."""
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
 
 
 def is_running() -> bool:
