@@ -111,6 +111,14 @@ def open_frame(source: str | Path | bytes | Frame) -> Frame:
     return frames[0]
 
 
+def decoded_pixels(source: ImageSource, limits: Limits = LIMITS) -> int:
+    """How many pixels decoding `source` makes, over all its frames. Only headers are read."""
+    if isinstance(source, Image.Image):
+        return source.width * source.height
+    frames = [source] if isinstance(source, Frame) else open_frames(source, limits)
+    return sum(frame.pixels for frame in frames)
+
+
 def check_frame(frame: Frame) -> None:
     """The cheapest read that shows whether the picture is whole."""
     with decoding():

@@ -42,6 +42,7 @@ class Dicom:
             if "Rows" not in data or not any(name in data for name in _PIXELS):
                 raise BadImage("it is a DICOM file without an image: a report or a plan, or one that is cut short")
             self.frames = max(int(data.get("NumberOfFrames") or 1), 1)
+            self.size = data.Columns, data.Rows
             limits.check(data.Rows * data.Columns, self.frames, self.frames * data.Rows * data.Columns)
             if data.SamplesPerPixel != (3 if data.PhotometricInterpretation in _COLOUR else 1):
                 raise BadImage(f"its DICOM colour model, {data.PhotometricInterpretation}, is not supported")

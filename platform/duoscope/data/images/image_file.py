@@ -5,7 +5,7 @@ import io
 import itertools
 import struct
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -53,10 +53,12 @@ class ImageFile:
 
             self._dicom = Dicom(content, limits)
             self.format, self.frames, self.patient = "DICOM", self._dicom.frames, self._dicom.patient
+            self.sizes = [self._dicom.size] * self.frames
             return
         with decoding():
             self._image = _open(content)
-            self._pages = _pages(self._image, limits)
+            pages = _pages(self._image, limits)
+        self._pages, self.sizes = list(pages), list(pages.values())
         self.format, self.frames = str(self._image.format), len(self._pages)
 
     @cached_property
@@ -85,6 +87,12 @@ class Frame:
     index: int = 0
 
     @property
+    def pixels(self) -> int:
+        """Width times height, from the file's header alone."""
+        width, height = self.file.sizes[self.index]
+        return width * height
+
+    @property
     def digest(self) -> str:
         return content_digest(f"{self.file.digest} {self.index}".encode()) if self.file.frames > 1 else self.file.digest
 
@@ -101,18 +109,18 @@ def _open(content: bytes) -> Image.Image:
         raise BadImage(f"it is corrupt, or not one of {', '.join(FORMATS)}, DICOM") from None
 
 
-def _pages(image: Image.Image, limits: Limits) -> Sequence[int]:
+def _pages(image: Image.Image, limits: Limits) -> dict[int, tuple[int, int]]:
     """Where the file's frames are among Pillow's."""
     limits.check(pixels := image.width * image.height)
     # An MPO is a camera's JPEG with a preview attached; its first frame is the picture.
     if image.format == "MPO" or not getattr(image, "is_animated", False):
-        return [0]
+        return {0: image.size}
     if image.format not in ("TIFF", "GIF"):
         count = getattr(image, "n_frames", 1)
         limits.check(pixels, count, count * pixels)
-        return range(int(bool(image.info.get("default_image"))), count)
+        return dict.fromkeys(range(int(bool(image.info.get("default_image"))), count), image.size)
     # These state no count, and their frames differ in size: walk them, and stop at the limit.
-    pages, total = [], 0
+    pages, total, first = {}, 0, {0: image.size}
     for page in itertools.count():
         try:
             image.seek(page)
@@ -121,5 +129,5 @@ def _pages(image: Image.Image, limits: Limits) -> Sequence[int]:
         total += image.width * image.height
         limits.check(image.width * image.height, page + 1, total)
         if not getattr(image, "tag_v2", {}).get(_SUBFILE_TYPE, 0) & 0b101:  # neither a preview nor a mask
-            pages.append(page)
-    return pages or [0]
+            pages[page] = image.size
+    return pages or first
