@@ -1,7 +1,5 @@
 """JSON Schemas of job and space files, for editors. They describe the files as written, short forms included."""
 
-import inspect
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +9,8 @@ from duoscope.config.settings import Listed, Settings
 from duoscope.config.space import Dimension, Space
 
 Schema = dict[str, Any]
+#: Dotted keys that lead into a mapping, whose own keys are not fixed.
+_FREE_KEYS: Schema = {r"^(job|variants|data\.columns|topic_columns)\.": {}}
 
 
 class _AsWritten(GenerateJsonSchema):
@@ -27,15 +27,8 @@ class _AsWritten(GenerateJsonSchema):
 
     def model_schema(self, schema: Any) -> JsonSchemaValue:
         found = super().model_schema(schema)
-        properties = found["properties"]
-        # A setting's `#:` comment is its description.
-        for kind in reversed(schema["cls"].__mro__):
-            if issubclass(kind, Settings):
-                for comment, key in re.findall(r"((?:^ +#: .*\n)+) +(\w+):", inspect.getsource(kind), re.MULTILINE):
-                    if key in properties:
-                        properties[key]["description"] = " ".join(comment.replace("#:", "").split())
         if schema["cls"] is Dimension:
-            properties["log-uniform"] = properties["log_uniform"]
+            found["properties"]["log-uniform"] = found["properties"]["log_uniform"]
         return found
 
 
@@ -50,38 +43,42 @@ def space_schema() -> Schema:
 def job_schema(kinds: Mapping[str, type[Settings]]) -> Schema:
     """`kinds` are the settings of each kind of job. Nothing is required, since `--set` may give it."""
     definitions: Schema = {}
-    keys: dict[str, Schema] = {}
+    keys_by_kind: dict[str, Schema] = {}
     for kind, settings in kinds.items():
         schema = _schema_of(settings)
         definitions |= schema.get("$defs", {})
-        keys[kind] = _with_dotted_keys(schema["properties"], definitions)
-        if "data" in keys[kind]:
-            keys[kind]["data"] = {"anyOf": [keys[kind]["data"], {"type": "string"}]}
-    definitions["DataSettings"].pop("required")
-    keys["tune"] = keys["build"] | keys["train"] | keys["tune"]  # a trial's settings may stand beside the campaign's
+        keys = _with_dotted_keys(schema["properties"], definitions)
+        if "data" in keys:  # `data: PATH` is short for `data: {path: PATH}`
+            keys["data"] = {"anyOf": [keys["data"], {"type": "string"}]}
+        keys_by_kind[kind] = keys
+    del definitions["DataSettings"]["required"]
+    # A trial's settings may stand beside the campaign's.
+    keys_by_kind["tune"] = keys_by_kind["build"] | keys_by_kind["train"] | keys_by_kind["tune"]
     return {
         "$schema": _AsWritten.schema_dialect,
         "title": "Duoscope job",
         "type": "object",
         "properties": {"kind": {"enum": list(kinds), "default": "build"}},
-        "allOf": [
-            {
-                "if": {"properties": {"kind": {"const": kind}}, "required": [] if kind == "build" else ["kind"]},
-                "then": {"properties": properties, "additionalProperties": False, "patternProperties": _FREE_KEYS},
-            }
-            for kind, properties in keys.items()
-        ],
+        "allOf": [_keys_of_kind(kind, keys) for kind, keys in keys_by_kind.items()],
         "$defs": definitions,
     }
 
 
-#: Dotted keys that lead into a mapping, whose own keys are not fixed.
-_FREE_KEYS: Schema = {r"^(job|variants|data\.columns|topic_columns)\.": {}}
+def _keys_of_kind(kind: str, keys: Schema) -> Schema:
+    """The rule that a job of this kind has no other keys. A job that names no kind is a build."""
+    required = [] if kind == "build" else ["kind"]
+    return {
+        "if": {"properties": {"kind": {"const": kind}}, "required": required},
+        "then": {"properties": keys, "additionalProperties": False, "patternProperties": _FREE_KEYS},
+    }
 
 
 def _with_dotted_keys(properties: Schema, definitions: Schema) -> Schema:
+    """`properties`, and the keys of each nested section as `section.key`."""
     found = dict(properties)
     for key, value in properties.items():
-        if section := definitions.get(value.get("$ref", "").rpartition("/")[2], {}).get("properties"):
-            found |= {f"{key}.{below}": each for below, each in _with_dotted_keys(section, definitions).items()}
+        definition = value.get("$ref", "").rpartition("/")[2]
+        section = definitions.get(definition, {}).get("properties", {})
+        for below, schema in _with_dotted_keys(section, definitions).items():
+            found[f"{key}.{below}"] = schema
     return found

@@ -26,7 +26,8 @@ def is_address(text: str) -> bool:
 
 def as_s3(text: str) -> S3Uri | None:
     """The URI that `text` is, or None if it is not in S3. No address with credentials gets past this."""
-    if (scheme := _SCHEME.match(text)) is None:
+    scheme = _SCHEME.match(text)
+    if scheme is None:
         return None
     rest = text[scheme.end() :]
     # A secret key may hold a slash. The message must not repeat the address.
@@ -45,7 +46,8 @@ def as_s3(text: str) -> S3Uri | None:
 def as_location(value: object) -> Path | S3Uri:
     if not isinstance(value, str | Path) or not value:
         raise DuoscopeError("give a path, or an s3:// address")
-    if uri := as_s3(str(value)):
+    uri = as_s3(str(value))
+    if uri:
         return uri
     if is_address(str(value)):
         raise DuoscopeError("only paths and s3:// addresses are read. Download the file first")

@@ -12,7 +12,7 @@ from duoscope.errors import DuoscopeError, suggest
 
 @dataclass(frozen=True)
 class Registry:
-    """Only `load` imports a class, so a name can be checked without waiting for torch."""
+    """Names and their classes. Only `load` imports a class, so checking a name does not wait for torch."""
 
     noun: str
     group: str
@@ -28,7 +28,7 @@ class Registry:
         return f"There is no {self.noun} '{name}'. {suggest(name, [*also, *self])}"
 
     def require(self, name: str) -> None:
-        """For a name that a stored model has."""
+        """Refuse a stored model whose plug-in is not installed."""
         if name not in self:
             raise DuoscopeError(
                 f"The model's {self.noun} is not installed. Install the package that has the {self._entry(name)}."
@@ -42,7 +42,8 @@ class Registry:
         if name in self.built_in:
             return resolve_name(self.built_in[name])
         self.require(name)
-        entry, plugin = self._entry(name), entry_points(group=self.group)[name]
+        entry = self._entry(name)
+        plugin = entry_points(group=self.group)[name]
         try:
             found = plugin.load()
         except Exception as error:  # importing another package can raise anything

@@ -14,7 +14,9 @@ DEFAULT_FUSION: Fusion = "blend"
 
 def as_list(value: Any) -> Any:
     """Lets a list be given as its only value. A comma is not a separator: ids and cells may hold one."""
-    return list(value) if isinstance(value, list | tuple | set) else [] if value is None else [value]
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple | set) else [value]
 
 
 Several = BeforeValidator(as_list)
@@ -24,16 +26,16 @@ class BlendSettings(Settings):
     """The weights are relative to that of the keywords, which is 1."""
 
     image: PositiveFloat = 0.15
-    #: Of the agreement between the query's class and the item's.
     classes: NonNegativeFloat = 0.3
-    #: Of a sentence encoder.
+    """Of the agreement between the query's class and the item's."""
     meaning: PositiveFloat = 0.35
-    #: Of a joint encoder's match of the text with an image.
+    """Of a sentence encoder."""
     depiction: PositiveFloat = 0.25
-    #: What a word that only begins like the query's counts for: `thrombosis` for `thrombus`.
+    """Of a joint encoder's match of the text with an image."""
     related: float = Field(0.65, ge=0, le=1)
-    #: BM25's, for a long query.
+    """What a word that only begins like the query's counts for: `thrombosis` for `thrombus`."""
     k1: PositiveFloat = 1.2
+    """BM25's, for a long query."""
     b: float = Field(0.75, ge=0, le=1)
 
 
@@ -61,6 +63,9 @@ class SearchOptions(Settings):
     def _from_a_mapping(cls, where: Any) -> Any:
         if not isinstance(where, Mapping):
             return where
-        if empty := [column for column, values in where.items() if not as_list(values)]:
-            raise ValueError(f"give '{empty[0]}' at least one value, or \"\" for an empty cell")
-        return [f"{column}={value}" for column, values in where.items() for value in as_list(values)]
+        conditions = []
+        for column, values in where.items():
+            if not as_list(values):
+                raise ValueError(f"give '{column}' at least one value, or \"\" for an empty cell")
+            conditions += [f"{column}={value}" for value in as_list(values)]
+        return conditions

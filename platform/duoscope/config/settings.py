@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
 import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
-from pydantic import model_validator as validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from duoscope.config.locations import Location, is_address
 from duoscope.errors import DuoscopeError, suggest
@@ -30,9 +29,15 @@ UserPath = Annotated[Path, AfterValidator(_absolute)]
 Listed = BeforeValidator(_listed)
 
 
-def refuse_unknown_keys(values: Any, known: Collection[str], below: Iterable[str] = ()) -> None:
-    """`below` are the dotted keys further down, where a key that was written a level too high belongs."""
-    for key in values if isinstance(values, Mapping) else ():
+def refuse_unknown_keys(values: object, known: Collection[str], below: Iterable[str] = ()) -> None:
+    """Name the first key of `values` that is not `known`, and the nearest one that is.
+
+    Args:
+        below: The dotted keys further down, where a key that was written a level too high belongs.
+    """
+    if not isinstance(values, Mapping):
+        return
+    for key in values:
         if key not in known:
             meant = [dotted for dotted in below if dotted.endswith(f".{key}")]
             advice = f"Did you mean '{meant[0]}'?" if meant else suggest(str(key), known)
@@ -40,57 +45,76 @@ def refuse_unknown_keys(values: Any, known: Collection[str], below: Iterable[str
 
 
 class Settings(BaseModel):
-    """Typed, frozen settings that refuse an unknown key."""
+    """Typed, frozen settings that refuse an unknown key. A field's docstring is its description in editors."""
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, validate_default=True
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        validate_default=True,
+        use_attribute_docstrings=True,
     )
 
-    @validator(mode="before")
+    @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
         refuse_unknown_keys(values, cls.model_fields, cls._dotted_keys())
         return values
 
     @classmethod
-    def _kinds(cls, key: str) -> tuple[Any, ...]:
+    def _types_of(cls, key: str) -> tuple[Any, ...]:
+        """The field's type, and the members of that type if it is a union."""
         annotation = cls.model_fields[key].annotation
         return annotation, *get_args(annotation)
 
     @classmethod
     def _section(cls, key: str) -> "type[Settings] | None":
-        return next((kind for kind in cls._kinds(key) if isinstance(kind, type) and issubclass(kind, Settings)), None)
+        """The settings that are nested under `key`, if any are."""
+        for field_type in cls._types_of(key):
+            if isinstance(field_type, type) and issubclass(field_type, Settings):
+                return field_type
+        return None
 
     @classmethod
     def _dotted_keys(cls) -> Iterator[str]:
         for key in cls.model_fields:
-            if section := cls._section(key):
+            section = cls._section(key)
+            if section:
                 yield from (f"{key}.{below}" for below in section.model_fields)
 
     @classmethod
     def anchor(cls, values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-        """`values` as written in a file in `folder`, with their paths made relative to it."""
+        """`values` as written in a file in `folder`, with their relative paths taken from that folder."""
         anchored = dict(values)
         for key in values.keys() & cls.model_fields.keys():
-            value = values[key]
-            if isinstance(value, Mapping) and (section := cls._section(key)):
-                anchored[key] = section.anchor(value, folder)
-            elif isinstance(value, Mapping) and key == "variants":
-                anchored[key] = {
-                    name: cls.anchor(changes, folder) if isinstance(changes, Mapping) else changes
-                    for name, changes in value.items()
-                }
-            elif isinstance(value, str) and not is_address(value):
-                path = folder / Path(value.replace("\\", "/")).expanduser()
-                is_path = any(kind in (Path, UserPath, Location) for kind in cls._kinds(key))
-                # A setting that names a preset or a model is a path only if there is such a file.
-                if (
-                    is_path
-                    or (key in ("space", "start_from") and path.exists())
-                    or (key == "model" and (path / "duoscope.json").exists())
-                ):
-                    anchored[key] = str(path)
+            anchored[key] = cls._anchor_value(key, values[key], folder)
         return anchored
+
+    @classmethod
+    def _anchor_value(cls, key: str, value: object, folder: Path) -> object:
+        section = cls._section(key)
+        if isinstance(value, Mapping) and section:
+            return section.anchor(value, folder)
+        if isinstance(value, Mapping) and key == "variants":
+            return {
+                name: cls.anchor(changes, folder) if isinstance(changes, Mapping) else changes
+                for name, changes in value.items()
+            }
+        if isinstance(value, str) and not is_address(value):
+            path = folder / Path(value.replace("\\", "/")).expanduser()
+            if cls._names_a_file(key, path):
+                return str(path)
+        return value
+
+    @classmethod
+    def _names_a_file(cls, key: str, path: Path) -> bool:
+        if any(field_type in (Path, UserPath, Location) for field_type in cls._types_of(key)):
+            return True
+        # A setting that may name a preset or a model is a path only if there is such a file.
+        if key in ("space", "start_from"):
+            return path.exists()
+        return key == "model" and (path / "duoscope.json").exists()
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], file: Path | None = None) -> Self:
@@ -102,12 +126,13 @@ class Settings(BaseModel):
 
 
 def explain(error: ValidationError) -> str:
-    """Pydantic's findings, one short phrase a key."""
-    findings = []
-    for finding in error.errors():
-        key, reason = ".".join(map(str, finding["loc"])), finding["msg"].removeprefix("Value error, ")
-        findings.append(f"{key}: {reason}" if key else reason)
-    return "; ".join(findings)
+    """Pydantic's errors as one line, with a short phrase for each key."""
+    phrases = []
+    for detail in error.errors():
+        key = ".".join(map(str, detail["loc"]))
+        reason = detail["msg"].removeprefix("Value error, ")
+        phrases.append(f"{key}: {reason}" if key else reason)
+    return "; ".join(phrases)
 
 
 def assign(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

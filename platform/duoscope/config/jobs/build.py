@@ -17,39 +17,39 @@ Grid = Annotated[list[PositiveFloat], Listed, Field(min_length=1)]
 
 
 class ConceptSettings(Settings):
-    #: Size of the codebook.
     words: int = Field(512, ge=2, le=8192)
-    #: Class folders of labelled patches. With it, the concepts are those classes.
+    """Size of the codebook."""
     patches: UserPath | None = None
+    """Class folders of labelled patches. With it, the concepts are those classes."""
 
 
 class EncoderSettings(Settings):
-    #: A folder of pretrained weights, used instead of the hub.
     weights: UserPath | None = None
-    #: Side of the square input, if not the one the encoder was trained at.
+    """A folder of pretrained weights, used instead of the hub."""
     size: int | None = Field(None, ge=32, le=1024)
+    """Side of the square input, if not the one the encoder was trained at."""
     precision: Literal["float32", "bfloat16"] = "float32"
 
 
 class SvmSettings(Settings):
     folds: int = Field(10, ge=2, le=100)
-    #: The search space that gives C and gamma where they are not set here.
     space: str = "svm"
+    """The search space that gives C and gamma where they are not set here."""
     C: Grid | None = None
-    #: In units of 1 / the mean squared distance between training rows, so one grid suits every feature.
     gamma: Grid | None = None
-    #: Drop poor settings early, and go on around and beyond the best. By default, for ranges but not for lists.
+    """In units of 1 / the mean squared distance between training rows, so one grid suits every feature."""
     refine: bool | None = None
-    #: With more training rows than this, each SVM is an approximation on about `landmarks` of them.
+    """Drop poor settings early, and go on around and beyond the best. By default, for ranges but not for lists."""
     exact_rows: int = Field(10_000, ge=1, le=40_000)
+    """With more training rows than this, each SVM is an approximation on about `landmarks` of them."""
     landmarks: int = Field(2000, ge=2, le=8000)
 
 
 class BuildJob(JudgedTopics, Job):
     kind: Literal["build"] = "build"
     features: Annotated[list[str], Listed, Field(min_length=1)] = ["default"]
-    #: What joins the SVMs' probabilities. By default `mlr` for the paper's own features, else `product`.
     combiner: Literal["mlr", "product"] | None = None
+    """What joins the SVMs' probabilities. By default `mlr` for the paper's own features, else `product`."""
     concept: ConceptSettings = ConceptSettings()
     encoder: EncoderSettings = EncoderSettings()
     svm: SvmSettings = SvmSettings()

@@ -8,17 +8,17 @@ from duoscope.config.settings import Settings
 
 
 class ReplicaSettings(Settings):
-    #: `NAME` and `NAME@alias` are followed as they move.
     model: str
+    """`NAME` and `NAME@alias` are followed as they move."""
     threshold: PositiveFloat | None = None
-    #: So many, or at least so many with `max_replicas`. With neither, from one up to one a CPU, and at most 8.
     replicas: int | None = Field(None, ge=1)
+    """So many, or at least so many with `max_replicas`. With neither, from one up to one a CPU, and at most 8."""
     max_replicas: int | None = Field(None, ge=1)
-    #: A replica's share of the cluster. By default, an even share of what it has now.
     cpus: PositiveFloat | None = None
+    """A replica's share of the cluster. By default, an even share of what it has now."""
     gpus: float | None = Field(None, ge=0, le=1)
-    #: How many requests a replica takes on before it answers 503.
     queue: int = Field(64, ge=1, le=4096)
+    """How many requests a replica takes on before it answers 503."""
 
     @model_validator(mode="after")
     def _a_range(self) -> Self:
