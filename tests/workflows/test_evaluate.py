@@ -4,7 +4,7 @@ import duoscope
 from duoscope import DuoscopeError
 from duoscope.data.images.phantoms import write_phantoms
 from duoscope.data.topics import read_judgments
-from duoscope.evaluation.trec import OodDetector
+from duoscope.evaluation.trec import TrecEvaluator
 from tests.support import command_json, read_rows, write_rows
 
 
@@ -47,7 +47,7 @@ def test_a_written_run_scores_what_evaluate_reports(built, phantoms, others, tmp
     run = {}
     for topic, _, item, _, score, _ in map(str.split, (tmp_path / "run.txt").read_text().splitlines()):
         run.setdefault(topic, {})[item] = float(score)
-    scores = OodDetector(read_judgments(tmp_path / "qrels.txt")).by_topic(run)
+    scores = TrecEvaluator(read_judgments(tmp_path / "qrels.txt")).by_topic(run)
     assert found["retrieval"]["map"] == pytest.approx(scores["map"].mean())
     assert found["retrieval"]["map"] > found["retrieval"]["systems"]["text"]["map"]
     assert [row["blend"] for row in found["retrieval"]["by_topic"]] == pytest.approx(scores["map"])

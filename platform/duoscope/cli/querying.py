@@ -13,6 +13,8 @@ from duoscope.errors import DuoscopeError
 
 app = typer.Typer()
 
+Force = Annotated[bool, Option("--force", help="Let --out replace a file that is not an earlier output of this kind.")]
+
 
 @app.command()
 def classify(
@@ -54,6 +56,7 @@ def search(
     topics: Topics = None,
     out: Annotated[Path | None, Option(help="Where to write the topics' TREC run.")] = None,
     set_: Annotated[list[str] | None, Option("--set", help="For topics: topic_columns.text=ELEMENT.")] = None,
+    force: Force = False,
     threshold: Threshold = None,
     json: Json = False,
 ) -> None:
@@ -72,7 +75,8 @@ def search(
         from duoscope.workflows.apply.trec_run import search_topics
 
         columns = JudgedTopics.parse(assign({}, settings(set_))).topic_columns
-        printing.show(search_topics(pipeline, topics, columns, out, **{"k": 1000} | options), json, printing.results)
+        options.setdefault("k", 1000)
+        printing.show(search_topics(pipeline, topics, columns, out, force=force, **options), json, printing.results)
     else:
         for_people = partial(answers.hits, first=(offset or 0) + 1, pictured=bool(image or item))
         printing.show(pipeline.search(text, image, **options), json, for_people)
