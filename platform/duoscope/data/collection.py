@@ -56,6 +56,12 @@ class Collection:
     notes: tuple[str, ...] = ()
     #: The groups come from the names of files and folders, so a DICOM file's own patient id overrules them.
     guessed_groups: bool = False
+    #: The columns that identify a person. They can be read here, but no model, report or run may hold them.
+    identifying: tuple[str, ...] = ()
+    #: The columns that `data.keep` lets a model hold all the same.
+    kept: tuple[str, ...] = ()
+    #: How many rows were left out because they had been purged.
+    erased: int = 0
 
     @classmethod
     def of(cls, columns: Mapping[str, Sequence[str | None]], source: str) -> Self:
