@@ -1,7 +1,7 @@
 """Whether an image is of the kind that a model was trained on."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -17,8 +17,9 @@ class NoveltyScorer:
     It is fitted on perturbed copies too, so the directions in which devices and clinics differ count little.
     """
 
+    #: (d,), or (k, d) for a fine-tuned network, to which each of k regions is familiar.
     centre: np.ndarray
-    #: (d, d)
+    #: (d, d), or (k, d, d).
     whitening: np.ndarray
 
     @classmethod
@@ -35,8 +36,14 @@ class NoveltyScorer:
         return cls(centre.astype(np.float32), whitening.astype(np.float32))
 
     def novelty(self, signatures: np.ndarray) -> np.ndarray:
-        """(n,)"""
-        return np.linalg.norm((signatures - self.centre) @ self.whitening, axis=1)
+        """(n,) the distance of each of the `signatures` (n, d) from the nearest region."""
+        distances = [np.linalg.norm((signatures - centre) @ whitening, axis=1) for centre, whitening in self.regions()]
+        return np.min(distances, axis=0)
+
+    def regions(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each region's centre (d,) and whitening (d, d)."""
+        size = self.centre.shape[-1]
+        return list(zip(self.centre.reshape(-1, size), self.whitening.reshape(-1, size, size), strict=True))
 
     def calibrated(self, clean: np.ndarray, perturbed: np.ndarray) -> Self:
         """Put 1 a margin beyond the novelty of nearly all held-out images, and of most of their perturbed copies."""
@@ -44,3 +51,11 @@ class NoveltyScorer:
         # The fewer the images, the less they say about the next one.
         margin = _MARGIN + 4 / len(clean)
         return type(self)(self.centre, (self.whitening / (margin * edge)).astype(np.float32))
+
+
+class OodDetector(NamedTuple):
+    """A pipeline's out-of-distribution detector."""
+
+    #: The name of the feature whose signatures it reads.
+    feature: str
+    scorer: NoveltyScorer

@@ -9,7 +9,10 @@ from scipy import sparse
 
 from duoscope.storage.model_format import Arrays
 
+#: The part of an item that a feature reads.
 Part = Literal["image", "text"]
+BOTH: frozenset[Part] = frozenset({"image", "text"})
+IMAGE: frozenset[Part] = frozenset({"image"})
 #: (n, d) vectors: a NumPy array, or a SciPy sparse array for text.
 Matrix = Any
 

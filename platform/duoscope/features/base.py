@@ -47,6 +47,12 @@ class Feature(ABC):
     cached: ClassVar[bool] = True
     #: For text: an item less similar than this does not match the query.
     least_match: ClassVar[float | None] = None
+    #: True for an image feature that defines `encode_text`, so that a text finds images that have no caption.
+    is_joint: ClassVar[bool] = False
+    #: True if it defines `heat_map`.
+    has_heat_map: ClassVar[bool] = False
+    #: True if the rest of its name is a trained network's, whose settings and state it takes in place of `configure`.
+    wraps_network: ClassVar[bool] = False
 
     def __init__(self, name: str, settings: dict[str, Any] | None = None, state: Arrays | None = None) -> None:
         self.name, self.settings, self.state = name, settings or {}, state or {}
@@ -74,6 +80,10 @@ class Feature(ABC):
     def encode_text(self, texts: Sequence[str]) -> np.ndarray:
         """(n, d) for a joint encoder: vectors that are like those of the images that the texts describe."""
         raise TypeError(f"{self.name} is not a joint encoder")
+
+    def heat_map(self, picture: Picture) -> np.ndarray:
+        """(h, w) from 0 to 1: where in the picture the feature found its answer."""
+        raise TypeError(f"{self.name} has no heat map")
 
     def signature(self, extracted: np.ndarray) -> np.ndarray:
         """(n, a few hundred at most) values that set one kind of image apart from another."""

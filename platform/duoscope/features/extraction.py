@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from duoscope.classify.ood import NoveltyScorer
+from duoscope.classify.ood import OodDetector as _OodDetector
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.data.images.decode import Preprocessing, map_images
 from duoscope.data.privacy.catalogue import text_digests
@@ -21,9 +21,7 @@ from duoscope.storage.vector_cache import VectorCache
 
 BATCH = 16
 _MOST_ROWS_TO_FIT = 2000
-
-#: The name of the feature that judges whether an image is familiar, and its measure.
-OodDetector = tuple[str, NoveltyScorer]
+OodDetector = _OodDetector
 
 
 @dataclass

@@ -6,8 +6,6 @@ from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature
 from duoscope.storage.model_format import ModelReader, ModelWriter
 
-#: The features that can set a text beside an image.
-JOINT = "clip/"
 #: A name that ends in a slash stands for a family: `timm/resnet18.a1_in1k`.
 FEATURES = Registry(
     "feature",
@@ -21,7 +19,7 @@ FEATURES = Registry(
         "text": "duoscope.features.text:Keywords",
         "timm/": "duoscope.features.encoders.timm:Encoder",
         "sentence/": "duoscope.features.encoders.sentence:Sentences",
-        JOINT: "duoscope.features.encoders.clip:JointEncoder",
+        "clip/": "duoscope.features.encoders.clip:JointEncoder",
         "network/": "duoscope.features.encoders.network:NetworkFeature",
     },
 )

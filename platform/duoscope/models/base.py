@@ -1,42 +1,44 @@
-"""What pipelines and networks have in common."""
+"""The interface that pipelines and networks share. Other code needs no more than this to use either."""
 
 import itertools
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack, cast
 
 import numpy as np
 from PIL import Image
 
+from duoscope.config.search import DEFAULT_FUSION, SearchOptions
+from duoscope.data.collection import Collection
 from duoscope.data.images.decode import BadImage, ImageSource, Preprocessing, map_images
-from duoscope.data.inputs import Item, gather_items, volumes
+from duoscope.data.inputs import Item, frames_of, gather_items, listed, volumes
 from duoscope.data.splits import SplitRecord
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture
-from duoscope.results.answers import Classification, Prediction
+from duoscope.features.extraction import BATCH, Extraction
+from duoscope.models.healthy import healthy_classes
+from duoscope.models.predictions import Predictions
+from duoscope.models.requests import Answer, Batch, Request, SearchKeywords
+from duoscope.models.volumes import decide_volume, sample_frames
+from duoscope.results.answers import Classification, Description, SearchResult
 from duoscope.storage.model_format import Kind, ModelReader
+from duoscope.tasks.base import Task
+from duoscope.tasks.multiclass import Multiclass
+
+if TYPE_CHECKING:
+    from duoscope.search.index.index import Index
 
 
-@dataclass
-class Predictions:
-    #: (n, m), all zero for an input of which the model reads nothing.
-    probabilities: np.ndarray
-    #: (n,)
-    unfamiliar: np.ndarray
-
-    def answer(self, row: int, classes: Sequence[str]) -> Prediction:
-        unfamiliar = bool(self.unfamiliar[row])
-        return {
-            "label": None if unfamiliar else classes[self.probabilities[row].argmax()],
-            "probabilities": dict(zip(classes, self.probabilities[row].tolist(), strict=True)),
-            "unfamiliar": unfamiliar,
-        }
+class NoIndex(DuoscopeError):
+    """A network was asked for something that takes an index."""
 
 
 class Model(ABC):
+    """A pipeline or a network. Users call `classify` and `search`."""
+
     kind: ClassVar[Kind]
     #: The splits that reach a fit or a choice.
     fitted_splits: ClassVar[tuple[str, ...]]
@@ -44,6 +46,7 @@ class Model(ABC):
     name: str = ""
     #: What it was opened from.
     files: ModelReader
+    #: Empty for a pipeline that was built without labels.
     classes: list[str]
     preprocessing: Preprocessing
     #: The resolved job that made it.
@@ -51,35 +54,134 @@ class Model(ABC):
     #: An image whose novelty is above this is unfamiliar. 1 is where held-out images put it.
     threshold: float = 1.0
 
+    # What users call
+
+    def classify(self, *inputs: ImageSource | Sequence[ImageSource], text: str | None = None) -> list[Classification]:
+        """Label image files, folders, manifests, bytes or Pillow images. A volume's answer follows its frames'.
+
+        Args:
+            text: The caption of a single image, or a text to classify by itself.
+        """
+        return self.classify_items(gather_items(inputs, text))
+
+    def search(
+        self,
+        text: str | None = None,
+        image: ImageSource | Iterable[ImageSource] | None = None,
+        k: int = 10,
+        fusion: str = DEFAULT_FUSION,
+        **options: Unpack[SearchKeywords],
+    ) -> SearchResult:
+        """The `k` items most like a text, one or more example images, or both. A network refuses.
+
+        Args:
+            options: `offset`, `where`, `item`, `liked`, `disliked` and `collapse`, as in `SearchOptions`.
+        """
+        self.require_index()
+        asked = SearchOptions.parse({"k": k, "fusion": fusion, **options})
+        [answer] = self.answer_all([self.decode(self.example_items(text, image), asked)])
+        if isinstance(answer, Exception):
+            raise answer
+        return cast(SearchResult, answer)
+
+    def describe(self) -> Description:
+        has_heat_map = self.heat_map_feature() is not None
+        return Description(model=self.name, kind=self.kind, classes=self.classes, heat_map=has_heat_map)
+
+    # What each kind of model defines
+
     @property
     @abstractmethod
-    def splits(self) -> SplitRecord: ...
-
-    @abstractmethod
-    def predict(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Predictions: ...
+    def splits(self) -> SplitRecord:
+        """The split that each image and group had when the model was made."""
 
     @abstractmethod
     def features(self) -> list[Feature]: ...
 
     @abstractmethod
     def cached_features(self) -> list[Feature]:
-        """What making the model left in the cache."""
+        """The features whose extractions making the model left in the cache."""
 
     @abstractmethod
-    def for_workers(self) -> "Model":
+    def predict(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Predictions:
+        """A row for each input, which has a picture, a text that is not empty, or both."""
+
+    @abstractmethod
+    def predict_extraction(self, extraction: Extraction) -> Predictions:
+        """A row for each item of a collection, from its `extraction` once that has been filled."""
+
+    @abstractmethod
+    def user_data(self) -> list[str]:
+        """What of its users' data the model carries, as phrases for a person who is about to share it."""
+
+    @abstractmethod
+    def for_workers(self) -> Self:
         """A copy that classifies without the model's files, so that it can be sent to another node."""
+
+    @abstractmethod
+    def save(self, folder: Path, earlier: ModelReader | None = None) -> None:
+        """Write the model. The files that `earlier` has too are shared with it."""
+
+    # The index, which a network lacks
+
+    @property
+    def has_index(self) -> bool:
+        return False
+
+    @property
+    def indexed_items(self) -> Collection | None:
+        return self.require_index().items if self.has_index else None
+
+    def require_index(self) -> "Index":
+        raise NoIndex(
+            f"{self.name} is a {self.kind}, which has no index. Make one with "
+            f"`duoscope build DATA --name NAME --features network/{self.name}`."
+        )
+
+    def keeping_items(self, keep: np.ndarray) -> Self:
+        """A copy that holds nothing of the indexed items but those to `keep` (n,)."""
+        return self
+
+    def without_index(self) -> Self:
+        """A copy that holds nothing of the indexed items."""
+        return self
+
+    # What follows from the above
 
     @property
     def family(self) -> str:
         """The name that it is registered under, or for an export, that it was made under."""
-        return found[1] if (found := re.fullmatch(r"([\w.-]+):\d+", self.name)) else self.job["name"]
+        version = re.fullmatch(r"([\w.-]+):\d+", self.name)
+        return version[1] if version else self.job["name"]
+
+    @property
+    def task(self) -> Task:
+        return Multiclass(self.classes)
+
+    @cached_property
+    def healthy(self) -> np.ndarray:
+        """(m,) True for a class that means that nothing was found."""
+        named = self.job.get("data", {}).get("normal")
+        return np.isin(self.classes, healthy_classes(self.classes, named))
 
     def abilities(self) -> set[str]:
+        """Some of `classify`, `search by image` and `search by text`."""
         return {"classify"} if self.classes else set()
 
+    def require_classifier(self) -> None:
+        if not self.classes:
+            raise DuoscopeError(f"{self.name} was built without labels, so it can search but not classify.")
+
+    def heat_map_feature(self) -> Feature | None:
+        """The feature that can show where in an image it looked, if there is one."""
+        return next((feature for feature in self.features() if feature.has_heat_map), None)
+
     def network_feature(self) -> Any:
-        """The trained network that the model is or has, if any."""
-        return next((feature for feature in self.features() if feature.name.startswith("network/")), None)
+        return self.heat_map_feature()
+
+    def extraction(self, collection: Collection) -> Extraction:
+        """What must be in the cache for the model to read `collection`."""
+        return Extraction(collection, self.features(), self.preprocessing)
 
     def warm_up(self) -> None:
         """Load and compile now whatever the first request would have to."""
@@ -87,56 +189,123 @@ class Model(ABC):
             feature.prepare()
         self.predict([Picture(Image.new("RGB", (64, 64)))], ["warm"])
 
-    def describe(self) -> dict[str, Any]:
-        heat_map = self.network_feature() is not None
-        return {"model": self.name, "kind": self.kind, "classes": self.classes, "heat_map": heat_map}
+    # Decoding
 
-    def classify(self, *inputs: ImageSource | Sequence[ImageSource], text: str | None = None) -> list[Classification]:
-        """Label image files, folders, manifests, bytes or Pillow images.
+    def decode(self, items: Sequence[Item], search: SearchOptions | None = None) -> Request:
+        """A request to classify `items`, or with `search`, to search with them as the examples."""
 
-        Args:
-            text: The caption of a single image, or a text to classify by itself.
-        """
-        return self.classify_items(gather_items(inputs, text))
-
-    def classify_items(self, items: Iterable[Item]) -> list[Classification]:
-        self.require_classifier()
-        answers: list[Classification] = []
-        items, images = iter(items), False
-        while batch := list(itertools.islice(items, 16)):
-            pictures = self._pictures(batch)
-            found = self.predict(pictures, [text.strip() for _, _, text in batch])
-            answers += self.answers([name for name, _, _ in batch], found)
-            images = images or any(pictures)
-        return self.completed(answers, images)
-
-    def answers(self, ids: Sequence[str], found: Predictions) -> list[Classification]:
-        return [{"id": name, **found.answer(row, self.classes), "model": self.name} for row, name in enumerate(ids)]
-
-    def completed(self, answers: list[Classification], images: bool) -> list[Classification]:
-        """With each volume's own answer after its frames': the mean over those that are familiar, if any are."""
-        if answers and not any(any(answer["probabilities"].values()) for answer in answers):
-            raise DuoscopeError(f"{self.name} was not trained on {'images' if images else 'text'}.")
-        for name, rows in reversed(volumes([answer["id"] for answer in answers])):
-            frames = [answer for answer in answers[rows] if not answer["unfamiliar"]] or answers[rows]
-            mean = np.mean([list(answer["probabilities"].values()) for answer in frames], axis=0)
-            whole = Predictions(mean[None], np.array([frames[0]["unfamiliar"]]))
-            answers[rows.stop : rows.stop] = self.answers([name], whole)
-        return answers
-
-    def require_classifier(self) -> None:
-        if not self.classes:
-            raise DuoscopeError(f"{self.name} was built without labels, so it can search but not classify.")
-
-    def _pictures(self, items: Sequence[Item]) -> list[Picture | None]:
-        def decode(place: int) -> Picture | None:
+        def picture_at(place: int) -> Picture | None:
             name, image, _ = items[place]
             return None if image is None else self.picture(image, name)
 
-        return map_images(decode, [image for _, image, _ in items])
+        pictures = map_images(picture_at, [image for _, image, _ in items])
+        return Request([name for name, _, _ in items], pictures, [text.strip() for _, _, text in items], search)
 
     def picture(self, image: ImageSource, name: str) -> Picture:
+        """Decode one image. An error calls it `name`, unless it is a file."""
         try:
             return Picture(self.preprocessing.decode(image))
         except BadImage as error:
             raise DuoscopeError(f"{image if isinstance(image, str | Path) else name}: {error}.") from None
+
+    def example_items(self, text: str | None, images: ImageSource | Iterable[ImageSource] | None) -> list[Item]:
+        """A search's text and images as items: one for each example frame, or one for a text alone."""
+        text = (text or "").strip()
+        items: list[Item] = []
+        for number, image in enumerate(listed(images), 1):
+            name = f"image {number}"
+            items += [(name, frame, text) for frame in self.example_frames(frames_of(image, name), name)]
+        if text and not items:
+            items.append(("text", None, text))
+        return items
+
+    def example_frames(self, frames: Sequence[ImageSource], name: str) -> Sequence[ImageSource]:
+        """The frames that stand for a volume in a search: those of its finding, or else some from all through it.
+
+        To look for a finding it classifies every frame, a batch at a time.
+        """
+        if len(frames) > 1 and self.healthy.any():
+            batches = self._decoded_batches((name, frame, "") for frame in frames)
+            predictions = Predictions.concatenate([self.predict(batch.pictures, batch.texts) for batch in batches])
+            volume = decide_volume(predictions, self.healthy)
+            if volume.findings:
+                frames = [frames[position] for position in volume.frames]
+        return sample_frames(frames)
+
+    def _decoded_batches(self, items: Iterable[Item]) -> Iterator[Request]:
+        remaining = iter(items)
+        for batch in iter(lambda: list(itertools.islice(remaining, BATCH)), []):
+            yield self.decode(batch)
+
+    # Answering
+
+    def answer_all(self, requests: Sequence[Request]) -> list[Answer | Exception]:
+        """Answer several requests with one pass through the model. Each gets its own answer, or its own error."""
+        batch = Batch.of(requests)
+        try:
+            answer = self._run_batch(batch, requests)
+        except Exception as error:
+            if len(requests) == 1:
+                return [error]
+            # Any of them may be the cause, so each goes again by itself.
+            return [self.answer_all([request])[0] for request in requests]
+
+        answers: list[Answer | Exception] = []
+        for request, rows in zip(requests, batch.rows, strict=True):
+            try:
+                answers.append(answer(request, rows))
+            except Exception as error:  # such as a filter on a column that there is not
+                answers.append(error)
+        return answers
+
+    def _run_batch(self, batch: Batch, requests: Sequence[Request]) -> Callable[[Request, np.ndarray], Answer]:
+        """Do the work that the requests share. The function returned answers one of them, given its rows."""
+        predictions = self.predict(batch.pictures, batch.texts)
+
+        def answer(request: Request, rows: np.ndarray) -> Answer:
+            if request.search:
+                self.require_index()
+            return self._classifications(request.ids, predictions.take(rows), any(request.pictures))
+
+        return answer
+
+    def classify_items(self, items: Iterable[Item]) -> list[Classification]:
+        """Label `items`, of which only a batch is decoded at a time. A volume is given as its frames."""
+        self.require_classifier()
+        ids: list[str] = []
+        predictions = []
+        has_images = False
+        for batch in self._decoded_batches(items):
+            ids += batch.ids
+            predictions.append(self.predict(batch.pictures, batch.texts))
+            has_images |= any(batch.pictures)
+        return self._classifications(ids, Predictions.concatenate(predictions), has_images) if ids else []
+
+    def _classifications(self, ids: Sequence[str], predictions: Predictions, has_images: bool) -> list[Classification]:
+        """An answer for each row, and after each volume's frames, the volume's."""
+        self.require_classifier()
+        if not predictions.probabilities.any():
+            raise DuoscopeError(f"{self.name} was not trained on {'images' if has_images else 'text'}.")
+        answers = self.answers(ids, predictions)
+        for name, rows in reversed(volumes(ids)):
+            answers.insert(rows.stop, self._volume_answer(name, ids[rows], predictions.take(rows)))
+        return answers
+
+    def _volume_answer(self, name: str, frame_ids: Sequence[str], frames: Predictions) -> Classification:
+        volume = decide_volume(frames, self.healthy)
+        [answer] = self.answers([name], volume.prediction)
+        answer["frames"] = [str(frame_ids[position]) for position in volume.frames]
+        answer["findings"] = {
+            self.classes[finding]: [str(frame_ids[position]) for position in positions]
+            for finding, positions in volume.findings.items()
+        }
+        return answer
+
+    def answers(self, ids: Sequence[str], predictions: Predictions) -> list[Classification]:
+        rows = zip(ids, predictions.answers(self.task), strict=True)
+        return [{"id": str(name), **prediction, "model": self.name} for name, prediction in rows]
+
+    def completed(self, answers: list[Classification], images: bool) -> list[Classification]:
+        probabilities = np.array([list(answer["probabilities"].values()) for answer in answers])
+        found = Predictions(probabilities, np.array([answer["unfamiliar"] for answer in answers]))
+        return self._classifications([answer["id"] for answer in answers], found, images)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import softmax
 
 from duoscope.classify.ood import NoveltyScorer
 from duoscope.config.network_kinds import NETWORKS
@@ -14,13 +13,22 @@ from duoscope.data.images.decode import Preprocessing
 from duoscope.data.splits import SplitRecord
 from duoscope.features.base import Feature, Picture
 from duoscope.features.encoders.network import NetworkFeature, Scans
+from duoscope.features.extraction import Extraction
 from duoscope.features.registry import load_feature, save_feature
-from duoscope.models.base import Model, Predictions
+from duoscope.models.base import Model
+from duoscope.models.predictions import Predictions
+from duoscope.results.answers import Description
 from duoscope.storage.model_format import Arrays, ModelReader, ModelWriter
 
 
 class Network(Model):
-    """`aids` gives the weights that only training uses, such as a decoder's; fine-tuning starts from them."""
+    """A network classifies images, and has no index.
+
+    Args:
+        temperature: What its logits are divided by, to calibrate them.
+        splits: Reads its `SplitRecord`, when that is first needed.
+        aids: Reads the weights that only training uses, such as a decoder's. Fine-tuning starts from them.
+    """
 
     kind = "network"
     fitted_splits = ("train", "val")
@@ -36,8 +44,14 @@ class Network(Model):
         splits: Callable[[], SplitRecord],
         aids: Callable[[], Arrays],
     ) -> None:
-        self.job, self.preprocessing, self.classes, self.feature = job, preprocessing, classes, feature
-        self.temperature, self.familiarity, self._splits, self.aids = temperature, familiarity, splits, aids
+        self.job = job
+        self.preprocessing = preprocessing
+        self.classes = classes
+        self.feature = feature
+        self.temperature = temperature
+        self.familiarity = familiarity
+        self.aids = aids
+        self._splits = splits
 
     @cached_property
     def splits(self) -> SplitRecord:
@@ -49,48 +63,79 @@ class Network(Model):
     def cached_features(self) -> list[Feature]:
         return [self.feature, Scans.of(self.feature.architecture)]
 
-    def for_workers(self) -> Self:
-        parts = self.job, self.preprocessing, self.classes, self.feature, self.temperature, self.familiarity
-        copy = type(self)(*parts, SplitRecord, dict)
-        copy.name, copy.threshold = self.name, self.threshold
-        return copy
+    def describe(self) -> Description:
+        description = super().describe()
+        description["architecture"] = self.feature.settings
+        return description
 
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | {"architecture": self.feature.settings}
+    def user_data(self) -> list[str]:
+        return ["weights trained on your images"]
 
     def predict(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Predictions:
-        present = np.array([picture is not None for picture in pictures])
-        predictions = Predictions(np.zeros((len(pictures), len(self.classes))), ~present)
-        if present.any():
-            found = self.predict_extracted(self.feature.extract([picture for picture in pictures if picture]))
-            predictions.probabilities[present], predictions.unfamiliar[present] = found.probabilities, found.unfamiliar
-        return predictions
+        present = np.array([picture is not None for picture in pictures], bool)
+        if not present.any():
+            return self._without_images(len(present))
+        given = [picture for picture in pictures if picture]
+        return self.predict_extracted(self.feature.extract(given)).spread(present)
+
+    def predict_extraction(self, extraction: Extraction) -> Predictions:
+        present = extraction.present(self.feature)
+        if not present.any():
+            return self._without_images(len(present))
+        rows = np.flatnonzero(present)
+        return self.predict_extracted(extraction.extracted(self.feature, rows)).spread(present)
 
     def predict_extracted(self, extracted: np.ndarray) -> Predictions:
-        probabilities = softmax(self.feature.logits(extracted).astype(float) / self.temperature, axis=1)
-        return Predictions(probabilities, self.familiarity.novelty(self.feature.signature(extracted)) > self.threshold)
+        """From the rows that its feature extracted."""
+        probabilities = self.task.probabilities(self.feature.logits(extracted), self.temperature)
+        novelty = self.familiarity.novelty(self.feature.signature(extracted))
+        return Predictions(probabilities, novelty > self.threshold)
 
-    def save(self, folder: Path) -> None:
-        writer = ModelWriter(folder)
+    def _without_images(self, count: int) -> Predictions:
+        return Predictions(np.zeros((count, len(self.classes))), np.ones(count, bool))
+
+    def for_workers(self) -> Self:
+        copy = type(self)(
+            job=self.job,
+            preprocessing=self.preprocessing,
+            classes=self.classes,
+            feature=self.feature,
+            temperature=self.temperature,
+            familiarity=self.familiarity,
+            splits=SplitRecord,
+            aids=dict,
+        )
+        copy.name = self.name
+        copy.threshold = self.threshold
+        return copy
+
+    def save(self, folder: Path, earlier: ModelReader | None = None) -> None:
+        writer = ModelWriter(folder, earlier)
         save_feature(self.feature, writer, "network")
         writer.arrays("aids", self.aids())
         writer.arrays("familiarity", vars(self.familiarity))
         writer.table("splits", self.splits.to_table())
-        model = {"classes": self.classes, "temperature": self.temperature, "preprocessing": vars(self.preprocessing)}
-        writer.finish(self.kind, model | {"job": self.job})
+        entries = {
+            "classes": self.classes,
+            "temperature": self.temperature,
+            "preprocessing": vars(self.preprocessing),
+            "job": self.job,
+        }
+        writer.finish(self.kind, entries)
 
     @classmethod
     def load(cls, reader: ModelReader) -> Self:
-        model, feature = reader.manifest.model, load_feature(reader, "network")
+        stored = reader.manifest.model
+        feature = load_feature(reader, "network")
         assert isinstance(feature, NetworkFeature)
-        NETWORKS.require(feature.architecture.model)  # now, not at the first image
+        NETWORKS.require(feature.architecture.model)  # a missing plug-in is reported now, not at the first image
         return cls(
-            model["job"],
-            Preprocessing(**model["preprocessing"]),
-            model["classes"],
-            feature,
-            model["temperature"],
-            NoveltyScorer(**reader.arrays("familiarity")),
-            lambda: SplitRecord.from_table(reader.table("splits")),
-            lambda: reader.arrays("aids"),
+            job=stored["job"],
+            preprocessing=Preprocessing(**stored["preprocessing"]),
+            classes=stored["classes"],
+            feature=feature,
+            temperature=stored["temperature"],
+            familiarity=NoveltyScorer(**reader.arrays("familiarity")),
+            splits=lambda: SplitRecord.from_table(reader.table("splits")),
+            aids=lambda: reader.arrays("aids"),
         )

@@ -1,7 +1,8 @@
-"""Features, their SVMs, the MLR weights and a search index, as one model."""
+"""A pipeline: a classifier and a search index over the same features, as one model."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, cached_property, lru_cache
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,20 +10,21 @@ import numpy as np
 from PIL import Image
 
 from duoscope.classify.ensemble import Ensemble, Votes
-from duoscope.classify.ood import NoveltyScorer
-from duoscope.config.search import DEFAULT_FUSION, BlendSettings, SearchOptions
+from duoscope.config.search import BlendSettings, SearchOptions
 from duoscope.data.images.decode import ImageSource, Preprocessing
-from duoscope.data.inputs import frames_of, listed
 from duoscope.data.splits import SplitRecord
-from duoscope.data.vectors import Part, Vectors
+from duoscope.data.vectors import BOTH, Part, Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture
-from duoscope.features.extraction import OodDetector, encode_inputs
-from duoscope.features.registry import JOINT, load_feature, save_feature
+from duoscope.features.extraction import Extraction, encode_inputs
+from duoscope.features.feature_set import FeatureSet
 from duoscope.features.thumbnail import THUMBNAILS
-from duoscope.models.base import Model, Predictions
-from duoscope.models.query import BOTH, Query, sample_frames
-from duoscope.results.answers import SearchResult
+from duoscope.models.base import Model
+from duoscope.models.classifier import PipelineClassifier
+from duoscope.models.predictions import Predictions
+from duoscope.models.query import Query
+from duoscope.models.requests import Answer, Batch, Request
+from duoscope.results.answers import Description
 from duoscope.search.evidence import DISLIKED, LIKED, Source
 from duoscope.search.filters import allowed_by, choices_of
 from duoscope.search.index.column import Column
@@ -30,80 +32,163 @@ from duoscope.search.index.index import Index
 from duoscope.search.index.storage import load_index, save_index
 from duoscope.storage.model_format import ModelReader, ModelWriter
 
+#: The feature whose vocabulary is taken from the captions.
+_KEYWORDS = "text"
+
 
 class Pipeline(Model):
-    """A classifier and a search engine. Without labels it has no `ensemble`, and only searches."""
+    """A classifier and a search engine. Without labels it has no `ensemble`, and only searches.
+
+    `splits` and `index` may each be a function that reads it, which is then called on first use.
+    """
 
     kind = "pipeline"
     fitted_splits = ("train",)
 
     def __init__(
         self,
-        job: dict[str, Any],
-        preprocessing: Preprocessing,
-        parts: dict[str, Part],
-        feature: Callable[[str], Feature],
-        ensemble: Ensemble | None,
-        ood_detector: OodDetector | None,
-        splits: Callable[[], SplitRecord],
-        index: Callable[[], Index] | None = None,
+        *old: Any,
+        job: Any = None,
+        preprocessing: Preprocessing = None,  # type: ignore[assignment]
+        classifier: PipelineClassifier = None,  # type: ignore[assignment]
+        splits: SplitRecord | Callable[[], SplitRecord] = None,  # type: ignore[assignment]
+        index: Index | Callable[[], Index] = None,  # type: ignore[assignment]
     ) -> None:
-        self.job, self.preprocessing, self.parts, self.feature = job, preprocessing, parts, feature
-        self.ensemble, self.ood_detector, self._index, self._splits = ensemble, ood_detector, index, splits
-        self.classes = ensemble.classes if ensemble else []
+        if old:
+            job, preprocessing, parts, feature, ensemble, detector, splits, index = [*old, *old[-1:]][:8]
+            features = FeatureSet.of(map(feature, parts))
+            classifier = PipelineClassifier(features=features, ensemble=ensemble, ood_detector=detector)
+        self.job = job
+        self.preprocessing = preprocessing
+        self.classifier = classifier
+        self.classes = classifier.classes
         self.blend = BlendSettings.parse(job.get("fusion", {}))
-        self.joint = [name for name in parts if name.startswith(JOINT)]
-
-    @cached_property
-    def index(self) -> Index:
-        assert self._index is not None, "a new pipeline is given its index once it can classify the items"
-        return self._index()
+        self._splits = splits
+        self._index = index
 
     @cached_property
     def splits(self) -> SplitRecord:
-        return self._splits()
+        return self._splits() if callable(self._splits) else self._splits
 
     @cached_property
-    def allowed_by(self) -> Callable[[tuple[str, ...]], np.ndarray]:
-        """Remembers the last few filters, since a user pages and refines under one."""
-        index, classes = self.index, self.classes
-        return lru_cache(32)(lambda conditions: allowed_by(conditions, index, classes))
+    def index(self) -> Index:
+        return self._index() if callable(self._index) else self._index
+
+    @property
+    def has_index(self) -> bool:
+        return True
+
+    def require_index(self) -> Index:
+        return self.index
+
+    # Classifying
+
+    @property
+    def ensemble(self) -> Ensemble | None:
+        return self.classifier.ensemble
+
+    @property
+    def parts(self) -> dict[str, Part]:
+        """The part of an item that each feature reads."""
+        return self.classifier.features.parts
+
+    @property
+    def ood_detector(self) -> Any:
+        return self.classifier.ood_detector
 
     def reading(self, parts: Iterable[Part] = BOTH) -> list[str]:
-        return [name for name, part in self.parts.items() if part in parts]
+        """The names of the features that read one of `parts`."""
+        return self.classifier.features.names(parts)
 
-    def features(self, parts: Iterable[Part] = BOTH) -> list[Feature]:
-        return list(map(self.feature, self.reading(parts)))
+    def feature(self, name: str) -> Feature:
+        return self.classifier.features.get(name)
+
+    def features(self) -> list[Feature]:
+        return self.classifier.features.reading()
 
     def cached_features(self) -> list[Feature]:
         return [feature for feature in (*self.features(), THUMBNAILS) if feature.cached]
 
-    def for_workers(self) -> Self:
-        features = {feature.name: feature for feature in self.features()}
-        copy = type(self)(
-            self.job,
-            self.preprocessing,
-            self.parts,
-            features.__getitem__,
-            self.ensemble,
-            self.ood_detector,
-            SplitRecord,
-        )
-        copy.name, copy.threshold = self.name, self.threshold
-        return copy
+    def encode(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Vectors:
+        return self.classifier.encode(pictures, texts)
 
-    def abilities(self) -> set[str]:
-        parts = {self.parts[name] for name in self.index.columns} | (
-            {"text"} if self.joint and len(self.index) else set()
-        )
-        return super().abilities() | {f"search by {part}" for part in parts}
+    def predict(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Predictions:
+        return self.predict_vectors(self.classifier.encode(pictures, texts))
 
-    def keep_only(self, index: Index) -> None:
-        """Take a smaller index. Where no classifier reads the keywords, the words of the other items go too."""
-        self.index, feature = index, self.feature
-        if "text" in self.parts and not (self.ensemble and "text" in self.ensemble.parts):
-            refitted = feature("text").fit(feature("text").extract(list(filter(None, index.items.texts))), 0)
-            self.feature = lambda name: refitted if name == "text" else feature(name)
+    def predict_extraction(self, extraction: Extraction) -> Predictions:
+        return self.predict_vectors(self.classifier.encode_extraction(extraction))
+
+    def predict_vectors(self, vectors: Vectors, votes: Votes | None = None) -> Predictions:
+        return self.classifier.predict(vectors, self.threshold, votes)
+
+    # Searching
+
+    def indexed_vectors(self, rows: np.ndarray) -> Vectors:
+        """The classifier's vectors of indexed items, which need no image file."""
+        stored = {name: column for name, column in self.index.columns.items() if isinstance(column, Column)}
+        # The index has keywords as postings, so their vectors are made again from the captions.
+        others = [self.feature(name) for name in self.reading(["text"]) if name not in stored]
+        vectors = encode_inputs(others, [], self.index.items.take(rows).texts)
+        vectors.novelty = self.index.novelty[rows]
+        for name, column in stored.items():
+            vectors.matrices[name] = column.vectors(rows)
+            vectors.present[name] = column.present[rows]
+        return vectors
+
+    def source(self, text: str | None, images: ImageSource | Iterable[ImageSource] | None) -> Source | None:
+        """A query's own text and images, encoded. None if it has neither."""
+        request = self.decode(self.example_items(text, images))
+        return Source(self.classifier.encode(request.pictures, request.texts), request.texts) if request.ids else None
+
+    def query_of(self, given: Source | None, options: SearchOptions | None = None, votes: Votes | None = None) -> Query:
+        """A query of the `given` text and images, whose SVMs' `votes` may be known, and of the items in `options`."""
+        options = options or SearchOptions()
+        contradicted = set(options.liked) & set(options.disliked)
+        if contradicted:
+            raise DuoscopeError(f"The item '{min(contradicted)}' is both liked and disliked.")
+        sources = [given] if given else []
+        if options.item:
+            sources.append(self._indexed_source([options.item], 1))
+        if options.liked:
+            sources.append(self._indexed_source(options.liked, LIKED))
+        if not sources:
+            raise DuoscopeError("There is nothing to search for. Give a text, an image, or an item.")
+        if options.disliked:
+            sources.append(self._indexed_source(options.disliked, DISLIKED))
+        return Query(self, sources, votes)
+
+    def _indexed_source(self, ids: Sequence[str], weight: float) -> Source:
+        rows = np.array([self.index.row_of(item) for item in dict.fromkeys(ids)], int)
+        return Source(self.indexed_vectors(rows), self.index.items.take(rows).texts, weight, rows)
+
+    @cached_property
+    def allowed_by(self) -> Callable[[tuple[str, ...]], np.ndarray]:
+        """From conditions to (n,) the items that meet them. It keeps the last few, since a user pages under one."""
+        # The closure must not hold `self`, or a replaced model would wait for the garbage collector.
+        index = self.index
+        classes = self.classes
+        return lru_cache(32)(lambda conditions: allowed_by(conditions, index, classes))
+
+    def _run_batch(self, batch: Batch, requests: Sequence[Request]) -> Callable[[Request, np.ndarray], Answer]:
+        vectors = self.classifier.encode(batch.pictures, batch.texts)
+        votes: Votes = {}
+        if self.ensemble:
+            # A search with images seldom needs the class of its words, and finds it by itself when it does.
+            needs_text = any(not request.search or not any(request.pictures) for request in requests)
+            names = [name for name, part in self.ensemble.parts.items() if part == "image" or needs_text]
+            votes = self.ensemble.votes(vectors.only(names), names)
+
+        def answer(request: Request, rows: np.ndarray) -> Answer:
+            own_vectors = vectors.take(rows)
+            own_votes = {name: values[rows] for name, values in votes.items()}
+            if not request.search:
+                predictions = self.predict_vectors(own_vectors, own_votes)
+                return self._classifications(request.ids, predictions, any(request.pictures))
+            if not len(rows):
+                return self.query_of(None, request.search).answer(request.search)
+            return self.query_of(Source(own_vectors, request.texts), request.search, own_votes).answer(request.search)
+
+        return answer
 
     def warm_up(self) -> None:
         super().warm_up()
@@ -112,112 +197,111 @@ class Pipeline(Model):
             self.index.map_files()
         self.describe()
 
+    # Describing
+
+    def _searchable_parts(self) -> list[Part]:
+        parts = {self.parts[name] for name in self.index.columns}
+        if self.classifier.features.joint and len(self.index):
+            parts.add("text")
+        return sorted(parts)
+
+    def abilities(self) -> set[str]:
+        return super().abilities() | {f"search by {part}" for part in self._searchable_parts()}
+
     @cached_property
-    def _choices(self) -> dict[str, list[str]]:
+    def _filter_choices(self) -> dict[str, list[str]]:
         return choices_of(self.index, self.classes)
 
-    def describe(self) -> dict[str, Any]:
-        parts = [part for part in ("image", "text") if f"search by {part}" in self.abilities()]
-        searched = {"items": len(self.index), "searches": parts, "filters": self._choices}
-        return super().describe() | {"features": list(self.parts), **searched}
+    def describe(self) -> Description:
+        description = super().describe()
+        description["features"] = list(self.parts)
+        description["items"] = len(self.index)
+        description["searches"] = list(self._searchable_parts())
+        description["filters"] = self._filter_choices
+        return description
 
-    def encode(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Vectors:
-        given: dict[Part, bool] = {"image": any(pictures), "text": any(texts)}
-        return encode_inputs(self.features([part for part in given if given[part]]), pictures, texts, self.ood_detector)
+    def user_data(self) -> list[str]:
+        carried = []
+        items = self.index.items
+        if len(items):
+            columns = [name for name in self.index.fields if items.has(name).any()]
+            carried.append(f"{len(items):,} items, with their vectors and their {', '.join(columns)}")
+            images = int(items.has("image").sum())
+            if images:
+                carried.append(f"the thumbnails and file paths of {images:,} images")
+        if self.ensemble:
+            carried.append(f"the vectors of {self.ensemble.references.count:,} training rows")
+        if _KEYWORDS in self.parts and self.feature(_KEYWORDS).settings["terms"]:
+            carried.append("the words of the captions that it was fitted on")
+        return carried
 
-    def indexed_vectors(self, rows: np.ndarray) -> Vectors:
-        """The classifier's vectors of indexed items, which need no image file."""
-        stored = [name for name, column in self.index.columns.items() if isinstance(column, Column)]
-        others = [self.feature(name) for name in self.reading(["text"]) if name not in stored]
-        vectors = encode_inputs(others, [], self.index.items.take(rows).texts)
-        vectors.novelty = self.index.novelty[rows]
-        for name in stored:
-            column: Any = self.index.columns[name]
-            vectors.matrices[name], vectors.present[name] = column.vectors(rows), column.present[rows]
-        return vectors
+    # Copies
 
-    def predict(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Predictions:
-        return self.predict_vectors(self.encode(pictures, texts))
+    def with_index(self, index: Index) -> Self:
+        """The same classifier over another index."""
+        return self._copy(self.classifier, self._splits, index)
 
-    def predict_vectors(self, vectors: Vectors, votes: Votes | None = None) -> Predictions:
-        if self.ensemble is None:
-            return Predictions(np.zeros((vectors.count, 0)), np.ones(vectors.count, bool))
-        cases, votes = self.ensemble.cases(vectors), self.ensemble.votes(vectors) if votes is None else votes
-        unfamiliar = (cases == "") | (np.isin(cases, ["both", "image"]) & (vectors.novelty > self.threshold))
-        return Predictions(self.ensemble.combine(votes, cases, self.ensemble.chosen), unfamiliar)
+    def keeping_items(self, keep: np.ndarray) -> Self:
+        return self._narrowed_to(self.index.changed(keep))
 
-    def source(self, text: str | None, images: ImageSource | Iterable[ImageSource] | None) -> Source | None:
-        named = [(image, f"image {n}") for n, image in enumerate(listed(images), 1)]
-        pictures = [
-            self.picture(frame, name) for image, name in named for frame in sample_frames(frames_of(image, name))
-        ]
-        texts = [(text or "").strip()] * max(len(pictures), 1)
-        return Source(self.encode(pictures or [None], texts), texts) if pictures or texts[0] else None
+    def without_index(self) -> Self:
+        return self._narrowed_to(self.index.emptied())
 
-    def query_of(
+    def _narrowed_to(self, index: Index) -> Self:
+        """Where no SVM reads the keywords, the words of the items that have left go too."""
+        classifier = self.classifier
+        if _KEYWORDS in self.parts and not (self.ensemble and _KEYWORDS in self.ensemble.parts):
+            keywords = self.feature(_KEYWORDS)
+            refitted = keywords.fit(keywords.extract([text for text in index.items.texts if text]), seed=0)
+            classifier = replace(classifier, features=classifier.features.replacing(refitted))
+        return self._copy(classifier, self._splits, index)
+
+    def keep_only(self, index: Index) -> None:
+        self.classifier = self._narrowed_to(index).classifier
+        self.index = index
+
+    def for_workers(self) -> Self:
+        classifier = replace(self.classifier, features=FeatureSet.of(self.features()))
+        copy = self._copy(classifier, SplitRecord(), _index_left_behind)
+        vars(copy).pop("files", None)
+        return copy
+
+    def _copy(
         self,
-        given: Source | None,
-        options: SearchOptions | None = None,
-        votes: Votes | None = None,
-    ) -> Query:
-        """`given` is the query's text and images, if it has any, and `votes` are theirs."""
-        sources, options = [given] if given else [], options or SearchOptions()
+        classifier: PipelineClassifier,
+        splits: SplitRecord | Callable[[], SplitRecord],
+        index: Index | Callable[[], Index],
+    ) -> Self:
+        copy = type(self)(
+            job=self.job, preprocessing=self.preprocessing, classifier=classifier, splits=splits, index=index
+        )
+        for attribute in ("name", "files", "threshold", "blend"):
+            if hasattr(self, attribute):
+                setattr(copy, attribute, getattr(self, attribute))
+        return copy
 
-        def items(ids: Sequence[str], weight: float) -> list[Source]:
-            rows = np.array([self.index.row_of(item) for item in dict.fromkeys(ids)], int)
-            return [Source(self.indexed_vectors(rows), self.index.items.take(rows).texts, weight, rows)] if ids else []
-
-        if both := set(options.liked) & set(options.disliked):
-            raise DuoscopeError(f"The item '{min(both)}' is both liked and disliked.")
-        sources += [*items([options.item] if options.item else [], 1), *items(options.liked, LIKED)]
-        if not sources:
-            raise DuoscopeError("There is nothing to search for. Give a text, an image, or an item.")
-        return Query(self, sources + items(options.disliked, DISLIKED), votes)
-
-    def search(
-        self,
-        text: str | None = None,
-        image: ImageSource | Iterable[ImageSource] | None = None,
-        k: int = 10,
-        fusion: str = DEFAULT_FUSION,
-        **options: Any,
-    ) -> SearchResult:
-        """The `k` items most like a text, one or more example images, or both.
-
-        Args:
-            options: `offset`, `where`, `item`, `liked`, `disliked` and `collapse`, as in `SearchOptions`.
-        """
-        asked = SearchOptions.parse({"k": k, "fusion": fusion, **options})
-        return self.query_of(self.source(text, image), asked).answer(asked)
+    # Storing
 
     def save(self, folder: Path, earlier: ModelReader | None = None) -> None:
-        """Files that `earlier` has too are shared with it."""
         writer = ModelWriter(folder, earlier)
-        features = [{"name": f.name, "part": f.part, "place": f"features/{n}"} for n, f in enumerate(self.features())]
-        for entry in features:
-            save_feature(self.feature(entry["name"]), writer, entry["place"])
-        if self.ensemble:
-            self.ensemble.save(writer)
-        if self.ood_detector:
-            writer.arrays("classifier/familiarity", vars(self.ood_detector[1]))
+        entries = self.classifier.save(writer)
         save_index(self.index, writer)
         writer.table("splits", self.splits.to_table())
-        model = {"classes": self.classes, "features": features, "preprocessing": vars(self.preprocessing)}
         job = self.job | {"fusion": self.blend.model_dump()}
-        writer.finish(self.kind, model | {"judge": self.ood_detector and self.ood_detector[0], "job": job})
+        writer.finish(self.kind, entries | {"preprocessing": vars(self.preprocessing), "job": job})
 
     @classmethod
     def load(cls, reader: ModelReader) -> Self:
-        model = reader.manifest.model
-        places = {entry["name"]: entry["place"] for entry in model["features"]}
-        feature = cache(lambda name: load_feature(reader, places[name]))
+        stored = reader.manifest.model
+        classifier = PipelineClassifier.load(reader)
         return cls(
-            model["job"],
-            Preprocessing(**model["preprocessing"]),
-            {entry["name"]: entry["part"] for entry in model["features"]},
-            feature,
-            Ensemble.load(reader) if model["classes"] else None,
-            model["judge"] and (model["judge"], NoveltyScorer(**reader.arrays("classifier/familiarity"))),
-            lambda: SplitRecord.from_table(reader.table("splits")),
-            lambda: load_index(reader, feature),
+            job=stored["job"],
+            preprocessing=Preprocessing(**stored["preprocessing"]),
+            classifier=classifier,
+            splits=lambda: SplitRecord.from_table(reader.table("splits")),
+            index=lambda: load_index(reader, classifier.features.get),
         )
+
+
+def _index_left_behind() -> Index:
+    raise RuntimeError("A copy for workers only classifies.")

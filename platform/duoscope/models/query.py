@@ -1,167 +1,216 @@
 """One query against a pipeline: its class, each fusion's view of it, and the answer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol
 
 import numpy as np
 
-from duoscope.classify.ensemble import VISUAL, Case, System, Votes
+from duoscope.classify.ensemble import VISUAL, Case, Ensemble, System, Votes
 from duoscope.config.search import BlendSettings, SearchOptions
-from duoscope.data.vectors import Part
+from duoscope.data.vectors import BOTH, IMAGE, Part
 from duoscope.errors import DuoscopeError
-from duoscope.models.base import Predictions
-from duoscope.results.answers import Hit, SearchResult
+from duoscope.models.classifier import PipelineClassifier
+from duoscope.models.predictions import Predictions
+from duoscope.models.volumes import sample_frames as sample_frames
+from duoscope.results.answers import Hit, Prediction, SearchResult
 from duoscope.search.evidence import Evidence, Source
+from duoscope.search.index.index import Index
 from duoscope.search.ranking.blend import blend
 from duoscope.search.ranking.paper import Similarity, rescale, similarity, weighted_sum
 from duoscope.search.ranking.top_k import Fused, Ranking, normalised
-
-if TYPE_CHECKING:
-    from duoscope.models.pipeline import Pipeline
-
-BOTH: frozenset[Part] = frozenset({"image", "text"})
-IMAGE: frozenset[Part] = frozenset({"image"})
-_MOST_FRAMES = 16
-Frame = TypeVar("Frame")
+from duoscope.tasks.base import Task
 
 
-def sample_frames(frames: Sequence[Frame]) -> Sequence[Frame]:
-    """As an example, a volume is some frames from all through it."""
-    step = -(-len(frames) // _MOST_FRAMES)
-    return frames[step // 2 :: step]
+class Searchable(Protocol):
+    """What a query needs of the model that it searches."""
+
+    name: str
+    classes: list[str]
+    classifier: PipelineClassifier
+    threshold: float
+    blend: BlendSettings
+
+    @property
+    def task(self) -> Task: ...
+
+    @property
+    def index(self) -> Index: ...
+
+    @property
+    def allowed_by(self) -> Callable[[tuple[str, ...]], np.ndarray]: ...
 
 
 class Query:
     """The first of `sources` is the query itself. `votes` are its SVMs', where they are known already."""
 
-    def __init__(
-        self,
-        pipeline: "Pipeline",
-        sources: Sequence[Source],
-        votes: Votes | None = None,
-    ) -> None:
-        self.pipeline, self.index, self.vectors, self._votes = pipeline, pipeline.index, sources[0].vectors, votes or {}
-        self.evidence = Evidence(self.index, pipeline.feature, sources, pipeline.joint)
-        self.parts = {name: pipeline.parts[name] for name in self.evidence.names}
+    def __init__(self, model: Searchable, sources: Sequence[Source], votes: Votes | None = None) -> None:
+        self.model = model
+        self.index = model.index
+        self.features = model.classifier.features
+        self.vectors = sources[0].vectors
+        self.evidence = Evidence(self.index, self.features.get, sources, self.features.joint)
+        #: The part that each feature reads, for the features that this query can search.
+        self.parts = {name: self.features.parts[name] for name in self.evidence.names}
         if not len(self.index):
-            raise DuoscopeError(f"{pipeline.name} has no items. Give it some with `duoscope index`.")
+            raise DuoscopeError(f"{model.name} has no items. Give it some with `duoscope index`.")
         if not self.parts:
-            have = " or ".join(sorted({pipeline.parts[name] for name in self.index.columns}))
-            raise DuoscopeError(f"{pipeline.name} can be searched by {have} only.")
-        self._given = frozenset(part for name, part in pipeline.parts.items() if self.vectors.has(name).any())
-        self._found: dict[frozenset[Part], Predictions] = {}
+            searchable = " or ".join(sorted({self.features.parts[name] for name in self.index.columns}))
+            raise DuoscopeError(f"{model.name} can be searched by {searchable} only.")
+        self._given = frozenset(part for name, part in self.features.parts.items() if self.vectors.has(name).any())
+        self._votes = dict(votes or {})
+        self._predictions: dict[frozenset[Part], Predictions] = {}
+
+    def answer(self, options: SearchOptions) -> SearchResult:
+        fused = self.fuse(options.fusion)
+        assert fused
+        end = options.offset + options.k
+        ranking = self._rank(fused, options, end + 1)  # the one more shows whether there is another page
+        favoured = None if fused.classes is None else dict(zip(self.model.classes, fused.classes.tolist(), strict=True))
+        return SearchResult(
+            model=self.model.name,
+            fusion=options.fusion,
+            query=self._own_class(options.fusion),
+            weights=fused.weights,
+            classes=favoured,
+            hits=self._hits(ranking.take(slice(options.offset, end))),
+            more=len(ranking.rows) > end,
+        )
 
     def predict(self, parts: frozenset[Part] = BOTH) -> Predictions:
-        """One row: the mean over the example images, or over the familiar ones if there are any."""
-        if (parts := parts & self._given) not in self._found:
-            vectors, ensemble = self.vectors.only(self.pipeline.reading(parts)), self.pipeline.ensemble
-            if ensemble and (
-                lacking := [name for name in ensemble.parts if name in vectors.matrices.keys() - self._votes]
-            ):
-                self._votes |= ensemble.votes(vectors.only(lacking), lacking)
-            self._found[parts] = self.pipeline.predict_vectors(vectors, self._votes)
-        found = self._found[parts]
-        rows = ~found.unfamiliar if not found.unfamiliar.all() else found.unfamiliar
-        return Predictions(found.probabilities[rows].mean(axis=0)[None], np.array([found.unfamiliar.all()]))
+        """One row, from the query's `parts`: the mean over its example images, or over the familiar ones."""
+        parts &= self._given
+        if parts not in self._predictions:
+            classifier = self.model.classifier
+            vectors = self.vectors.only(self.features.names(parts))
+            if classifier.ensemble:
+                needed = [name for name in classifier.ensemble.parts if name in vectors.matrices]
+                lacking = [name for name in needed if name not in self._votes]
+                if lacking:
+                    self._votes |= classifier.ensemble.votes(vectors.only(lacking), lacking)
+            self._predictions[parts] = classifier.predict(vectors, self.model.threshold, self._votes).mean()
+        return self._predictions[parts]
 
     def fuse(self, fusion: str, parts: frozenset[Part] = BOTH, system: System = "mlr") -> Fused | None:
-        """None if the query has none of `parts`, which only the paper's comparisons narrow."""
+        """Every item's score. None if the query has none of `parts`, which only the paper's comparisons narrow."""
         if fusion == "blend":
-            return self.blend(self.pipeline.blend)
-        weights = self._weights(fusion, parts, system)
+            return self.blend(self.model.blend)
+        weights = self._paper_weights(fusion, parts, system)
         return weighted_sum(self._similarities, weights) if weights else None
 
+    # The default fusion
+
     def blend(self, settings: BlendSettings) -> Fused:
-        return blend(self.evidence, self.pipeline.classes, self._seen_classes, settings)
+        return blend(self.evidence, self.model.classes, self._seen_classes, settings)
 
     @cached_property
     def _seen_classes(self) -> np.ndarray | None:
-        """(m,) by the images and the feedback. A word's usual modality is not what its user asked for."""
-        found = []
-        for source in self.evidence.sources if self.pipeline.classes else ():
+        """(m,) the classes that the images and the feedback point to.
+
+        The text has no say here: a word's usual modality is not what its user asked for.
+        """
+        if not self.model.classes:
+            return None
+        weights: list[float] = []
+        probabilities: list[list[float]] = []
+        for source in self.evidence.sources:
             if len(source.rows):
-                rows = source.rows[self.index.novelty[source.rows] <= self.pipeline.threshold]
-                found += [(source.weight / len(rows), [p[row] for p in self.index.by_class]) for row in rows]
-            elif not (seen := self.predict(IMAGE)).unfamiliar[0]:
-                found.append((source.weight, seen.probabilities[0].tolist()))
-        weights = np.array([weight for weight, _ in found])
+                familiar = source.rows[self.index.novelty[source.rows] <= self.model.threshold]
+                for row in familiar:
+                    weights.append(source.weight / len(familiar))
+                    probabilities.append([of_class[row] for of_class in self.index.by_class])
+            elif not self.predict(IMAGE).unfamiliar[0]:
+                weights.append(source.weight)
+                probabilities.append(self.predict(IMAGE).probabilities[0].tolist())
         # What is disliked may be of the right class, so it speaks against a class only beside what is wanted.
-        return weights @ np.array([row for _, row in found]) / weights.clip(0).sum() if (weights > 0).any() else None
+        wanted = np.clip(weights, 0, None).sum()
+        return np.array(weights) @ np.array(probabilities) / wanted if wanted else None
+
+    # The retrieval paper's fusions
 
     @cached_property
     def _similarities(self) -> dict[str, Similarity]:
         similarities = {name: similarity(self.evidence, name) for name in self.parts}
-        if visual := [similarities[name] for name, part in self.parts.items() if part == "image"]:
+        visual = [similarities[name] for name, part in self.parts.items() if part == "image"]
+        if visual:
             scores, present = zip(*visual, strict=True)
             similarities[VISUAL] = rescale(np.sum(scores, axis=0), present[0]), present[0]
         return similarities
 
-    def _weights(self, fusion: str, parts: frozenset[Part], system: System) -> dict[str, float]:
-        """Alpha of Eq. 6, summing to 1. With `mlr`, this is Algorithm 1."""
+    def _paper_weights(self, fusion: str, parts: frozenset[Part], system: System) -> dict[str, float]:
+        """Alpha of Eq. 6, summing to 1: all equal, or with `mlr`, as in Algorithm 1."""
         names = [name for name, part in self.parts.items() if part in parts]
         if system == "blocks":
             names = list(dict.fromkeys(VISUAL if self.parts[name] == "image" else name for name in names))
-        weights = dict.fromkeys(names, 1.0)
-        parts &= frozenset(self.parts.values())
-        ensemble, vectors = self.pipeline.ensemble, self.vectors.only(self.pipeline.reading(parts))
-        if fusion == "mlr" and ensemble and (cases := ensemble.cases(vectors))[0]:
-            case: Case = cases[0]
-            members, table = ensemble.members(system, case), ensemble.combiners[system, case].weights
-            prediction = self.predict(parts)
-            probabilities = prediction.probabilities[0]
-            if system == "blocks":
-                probabilities = ensemble.combine(ensemble.votes(vectors, members), cases, system).mean(axis=0)
-            row = table.mean(axis=0) if prediction.unfamiliar[0] else table[probabilities.argmax()]
-            # A feature that had no training rows has no weight of its own.
-            learned = dict(zip(members, row, strict=True))
-            weights = {name: learned.get(name, row.mean()) for name in names}
-        return normalised(weights)
+        ensemble = self.model.classifier.ensemble
+        learned = None
+        if fusion == "mlr" and ensemble:
+            learned = self._mlr_weights(ensemble, names, parts & frozenset(self.parts.values()), system)
+        return normalised(dict.fromkeys(names, 1.0) if learned is None else learned)
 
-    def answer(self, options: SearchOptions) -> SearchResult:
-        fused, classes = self.fuse(options.fusion), self.pipeline.classes
-        assert fused
-        allowed = self.pipeline.allowed_by(tuple(options.where)) if options.where else None
-        if hidden := [*options.disliked, *filter(None, [options.item])]:
-            allowed = np.ones(len(self.index), bool) if allowed is None else allowed.copy()
-            allowed[list(map(self.index.row_of, hidden))] = False
-        end = options.offset + options.k
-        if options.collapse:
-            from duoscope.search.collapse import collapsed
+    def _mlr_weights(
+        self, ensemble: Ensemble, names: list[str], parts: frozenset[Part], system: System
+    ) -> dict[str, float] | None:
+        """The MLR weights of the query's predicted class. None if no SVM reads the query's `parts`."""
+        vectors = self.vectors.only(self.features.names(parts))
+        cases = ensemble.cases(vectors)
+        if not cases[0]:
+            return None
+        case: Case = cases[0]
+        members = ensemble.members(system, case)
+        by_class = ensemble.combiners[system, case].weights
 
-            ranking = collapsed(lambda depth: fused.rank(depth, allowed), self.index, end + 1, options.collapse)
+        prediction = self.predict(parts)
+        if prediction.unfamiliar[0]:
+            row = by_class.mean(axis=0)
+        elif system == "blocks":
+            row = by_class[ensemble.combine(ensemble.votes(vectors, members), cases, system).mean(axis=0).argmax()]
         else:
-            ranking = fused.rank(end + 1, allowed)
-        return {
-            "model": self.pipeline.name,
-            "fusion": options.fusion,
-            "query": self.predict(self._judged_by(options.fusion)).answer(0, classes)
-            if self.pipeline.ensemble
-            else None,
-            "weights": fused.weights,
-            "classes": None if fused.classes is None else dict(zip(classes, fused.classes.tolist(), strict=True)),
-            "hits": self._hits(ranking.take(slice(options.offset, end))),
-            "more": len(ranking.rows) > end,
-        }
+            row = by_class[prediction.probabilities[0].argmax()]
+        learned = dict(zip(members, row, strict=True))
+        # A feature that had no training rows has no weight of its own.
+        return {name: learned.get(name, row.mean()) for name in names}
 
-    def _judged_by(self, fusion: str) -> frozenset[Part]:
-        """Algorithm 1 reads the words sought as the images' caption. They seldom are, so `blend` does not."""
-        return IMAGE if fusion == "blend" and self.evidence.text and "image" in self._given else BOTH
+    # The answer
+
+    def _rank(self, fused: Fused, options: SearchOptions, depth: int) -> Ranking:
+        allowed = self._allowed(options)
+        if not options.collapse:
+            return fused.rank(depth, allowed)
+        from duoscope.search.collapse import collapsed
+
+        return collapsed(lambda deeper: fused.rank(deeper, allowed), self.index, depth, options.collapse)
+
+    def _allowed(self, options: SearchOptions) -> np.ndarray | None:
+        """(n,) the items that pass the filters and are neither disliked nor the example. None stands for all."""
+        allowed = self.model.allowed_by(tuple(options.where)) if options.where else None
+        hidden = [*options.disliked, options.item] if options.item else options.disliked
+        if hidden:
+            allowed = np.ones(len(self.index), bool) if allowed is None else allowed.copy()
+            allowed[[self.index.row_of(item) for item in hidden]] = False
+        return allowed
+
+    def _own_class(self, fusion: str) -> Prediction | None:
+        if not self.model.classifier.ensemble:
+            return None
+        # Algorithm 1 reads the words sought as the images' caption. They seldom are, so `blend` does not.
+        ignores_text = fusion == "blend" and self.evidence.text and "image" in self._given
+        return self.predict(IMAGE if ignores_text else BOTH).answers(self.model.task)[0]
 
     def _hits(self, ranking: Ranking) -> list[Hit]:
-        names = [*self.pipeline.classes, None]
         records = self.index.items.table.select(["id", "title", "caption", "label"]).take(ranking.rows).to_pylist()
-        shares = zip(*(values.tolist() for values in ranking.contributions.values()), strict=True)
-        columns = records, ranking.scores.tolist(), shares, self.index.predicted[ranking.rows].tolist()
+        scores = ranking.scores.tolist()
+        contributions = {name: values.tolist() for name, values in ranking.contributions.items()}
+        predicted = self.index.predicted[ranking.rows].tolist()
         return [
-            {
-                "id": record["id"],
-                "score": score,
-                "contributions": dict(zip(ranking.contributions, own, strict=True)),
-                "title": record["title"],
-                "caption": record["caption"],
-                "label": record["label"],
-                "predicted": names[predicted],
-            }
-            for record, score, own, predicted in zip(*columns, strict=True)
+            Hit(
+                id=record["id"],
+                score=scores[place],
+                contributions={name: values[place] for name, values in contributions.items()},
+                title=record["title"],
+                caption=record["caption"],
+                label=record["label"],
+                predicted=self.model.classes[predicted[place]] if predicted[place] >= 0 else None,
+            )
+            for place, record in enumerate(records)
         ]

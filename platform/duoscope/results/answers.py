@@ -1,5 +1,7 @@
 """The shapes of a model's answers, the same in Python, on the command line and over HTTP."""
 
+from typing import Any, NotRequired
+
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 
@@ -14,6 +16,10 @@ class Classification(Prediction):
     id: str
     #: The version that answered.
     model: str
+    #: Of a volume only: the ids of the frames behind its label.
+    frames: NotRequired[list[str]]
+    #: Of a volume only: each finding that several frames show confidently, with their ids. The strongest is first.
+    findings: NotRequired[dict[str, list[str]]]
 
 
 class Hit(TypedDict):
@@ -39,6 +45,24 @@ class SearchResult(TypedDict):
     hits: list[Hit]
     #: Whether there is another page.
     more: bool
+
+
+class Description(TypedDict):
+    model: str
+    #: `pipeline` or `network`.
+    kind: str
+    classes: list[str]
+    #: Whether it can show where in an image it looked.
+    heat_map: bool
+    #: Of a network only.
+    architecture: NotRequired[dict[str, Any]]
+    #: The rest are of a pipeline only.
+    features: NotRequired[list[str]]
+    items: NotRequired[int]
+    #: What it can be searched by: `image`, `text` or both.
+    searches: NotRequired[list[str]]
+    #: The values of each column that has few enough to choose from.
+    filters: NotRequired[dict[str, list[str]]]
 
 
 class Explanation(TypedDict):

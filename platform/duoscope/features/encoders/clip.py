@@ -23,6 +23,7 @@ class JointEncoder(Feature):
     """`clip/OWNER/NAME` for any model in open_clip's hub format, or `clip/biomedclip`."""
 
     uses_gpu = True
+    is_joint = True
     signature_rank = 1
 
     @classmethod

@@ -31,6 +31,8 @@ class NetworkFeature(Feature):
     """`settings` is the network's `Architecture`, and `state` the weights of its encoder and head."""
 
     uses_gpu = True
+    has_heat_map = True
+    wraps_network = True
     signature_rank = 3
 
     @property

@@ -1,0 +1,74 @@
+"""The half of a pipeline that reads inputs and classifies them. It needs no index."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from duoscope.classify.ensemble import Ensemble, Votes
+from duoscope.classify.ood import NoveltyScorer, OodDetector
+from duoscope.data.vectors import Part, Vectors
+from duoscope.features.base import Picture
+from duoscope.features.extraction import Extraction, encode_inputs
+from duoscope.features.feature_set import FeatureSet
+from duoscope.models.predictions import Predictions
+from duoscope.storage.model_format import ModelReader, ModelWriter
+
+
+@dataclass(frozen=True, kw_only=True)
+class PipelineClassifier:
+    """Fitted features, and the SVMs over them."""
+
+    features: FeatureSet
+    #: None without labels. It then only encodes.
+    ensemble: Ensemble | None = None
+    #: None without enough labelled images.
+    ood_detector: OodDetector | None = None
+
+    @property
+    def classes(self) -> list[str]:
+        return self.ensemble.classes if self.ensemble else []
+
+    def encode(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Vectors:
+        """The vectors of inputs that are in memory. No feature is loaded for a part that none of them has."""
+        given: dict[Part, bool] = {"image": any(pictures), "text": any(texts)}
+        features = self.features.reading([part for part in given if given[part]])
+        return encode_inputs(features, pictures, texts, self.ood_detector)
+
+    def encode_extraction(self, extraction: Extraction) -> Vectors:
+        """The vectors of a collection whose features are in the cache."""
+        return extraction.vectors(self.features.reading(), self.ood_detector)
+
+    def predict(self, vectors: Vectors, threshold: float = 1.0, votes: Votes | None = None) -> Predictions:
+        """An image whose novelty is above `threshold` is unfamiliar. `votes` are the SVMs', if already known."""
+        if self.ensemble is None:
+            return Predictions(np.zeros((vectors.count, 0)), np.ones(vectors.count, bool))
+        if votes is None:
+            votes = self.ensemble.votes(vectors)
+        cases = self.ensemble.cases(vectors)
+        probabilities = self.ensemble.combine(votes, cases, self.ensemble.chosen)
+        unfamiliar = (cases == "") | (np.isin(cases, ["both", "image"]) & (vectors.novelty > threshold))
+        return Predictions(probabilities, unfamiliar)
+
+    def save(self, writer: ModelWriter) -> dict[str, Any]:
+        """Write its files, and return its entries for the manifest."""
+        features = self.features.save(writer)
+        if self.ensemble:
+            self.ensemble.save(writer)
+        if self.ood_detector:
+            writer.arrays("classifier/familiarity", vars(self.ood_detector[1]))
+        ood_feature = self.ood_detector[0] if self.ood_detector else None
+        return {"classes": self.classes, "features": features, "judge": ood_feature}
+
+    @classmethod
+    def load(cls, reader: ModelReader) -> Self:
+        stored = reader.manifest.model
+        ood_detector = None
+        if stored["judge"]:
+            ood_detector = OodDetector(stored["judge"], NoveltyScorer(**reader.arrays("classifier/familiarity")))
+        return cls(
+            features=FeatureSet.load(reader, stored["features"]),
+            ensemble=Ensemble.load(reader) if stored["classes"] else None,
+            ood_detector=ood_detector,
+        )
