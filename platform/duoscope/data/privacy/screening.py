@@ -1,0 +1,149 @@
+"""Finding a collection's identifying columns, and making the copy of its items that a model may hold."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from duoscope.config.jobs.base import DataSettings
+from duoscope.data.collection import COLUMNS, DIGEST, Collection
+from duoscope.data.privacy.headers import header_kind
+from duoscope.data.privacy.identifiers import holds_group, identifies
+from duoscope.data.privacy.pseudonyms import GROUP_PSEUDONYM, group_pseudonyms
+from duoscope.data.tables.headers import plain
+from duoscope.errors import DuoscopeError, suggest
+from duoscope.host.progress import notice
+from duoscope.results.privacy import PrivacySummary
+
+#: Takes the place of an image's path in a model.
+WITHHELD = "(path withheld)"
+_ABSOLUTE = r"^(/|[A-Za-z]:/|s3://)"
+_MOST_IDS_READ = 5000
+
+
+def extra_columns(collection: Collection) -> list[str]:
+    """Return the user's own columns: those that Duoscope neither reads nor adds."""
+    return [name for name in collection.table.column_names if name not in COLUMNS and not name.startswith("_")]
+
+
+def identifying_columns(collection: Collection) -> tuple[str, ...]:
+    table = collection.table
+    return tuple(name for name in extra_columns(collection) if identifies(name, table[name], table["group"]))
+
+
+def screen(collection: Collection, data: DataSettings) -> Collection:
+    """Mark the columns that identify a person, and those that `data.keep` lets a model hold all the same."""
+    kept = tuple(_column_named(name, collection, data) for name in data.keep)
+    return replace(collection, identifying=identifying_columns(collection), kept=kept)
+
+
+def _column_named(name: str, collection: Collection, data: DataSettings) -> str:
+    columns = [column for column in collection.table.column_names if not column.startswith("_")]
+    for column in [name, *columns]:
+        if column in columns and plain(column) == plain(name):
+            return column
+    # The header that became the `group` column is no longer among them.
+    group_headers = {"patient", "patientid", "subject", "subjectid", "groupid", plain(data.columns.get("group", ""))}
+    if plain(name) in group_headers:
+        return "group"
+    raise DuoscopeError(f"data.keep: {collection.source} has no column '{name}'. {suggest(name, columns)}")
+
+
+def left_out_columns(collection: Collection) -> list[str]:
+    return [name for name in collection.identifying if name not in collection.kept]
+
+
+def shareable(collection: Collection) -> Collection:
+    """Return the items as a model holds them: with hashed groups, and no identifying column or image path."""
+    table = collection.table.drop_columns(left_out_columns(collection))
+    placeholders = compute.if_else(table["image"].is_valid(), WITHHELD, pa.scalar(None, pa.string()))
+    table = table.set_column(table.column_names.index("image"), "image", placeholders)
+    kept = tuple(name for name in collection.identifying if name in collection.kept)
+    items = replace(collection, table=table, identifying=kept)
+    if "group" in collection.kept:
+        return items
+    return items.with_column("group", group_pseudonyms(collection["group"]))
+
+
+def differs_from_indexed(given: Collection, indexed: Collection) -> np.ndarray:
+    """Return (n,) True where a row of `given` is not the item in the same row of `indexed`.
+
+    What an index leaves out cannot be compared, and neither can groups that were hashed with different keys.
+    """
+    names = {*COLUMNS, DIGEST, *extra_columns(given), *extra_columns(indexed)}
+    unheld = set(given.identifying) - set(indexed.table.column_names)
+    names -= {"image", "split", "group", *unheld, *left_out_columns(given)}
+    differs = np.zeros(len(given), bool)
+    for name in names:
+        differs |= _cells(given, name) != _cells(indexed, name)
+    groups = zip(group_pseudonyms(given["group"]), group_pseudonyms(indexed["group"]), strict=True)
+    return differs | np.array([_are_other_groups(*pair) for pair in groups], bool)
+
+
+def _cells(collection: Collection, name: str) -> np.ndarray:
+    present = name in collection.table.column_names
+    return np.array(collection[name] if present else [None] * len(collection), object)
+
+
+def _are_other_groups(first: str | None, second: str | None) -> bool:
+    matches = [GROUP_PSEUDONYM.fullmatch(group or "") for group in (first, second)]
+    keys = {match[1] for match in matches if match}
+    return first != second and len(keys) < 2
+
+
+def privacy_summary(collection: Collection | None) -> PrivacySummary:
+    if collection is None:
+        return {"left_out_columns": [], "erased_rows": 0}
+    return {"left_out_columns": left_out_columns(collection), "erased_rows": collection.erased}
+
+
+def announce(collection: Collection) -> None:
+    for note in privacy_notes(collection):
+        notice(note)
+
+
+def privacy_notes(collection: Collection) -> list[str]:
+    """Say what was left out, and what may identify a person and stays. No note repeats a value."""
+    notes = []
+    left_out = left_out_columns(collection)
+    if left_out:
+        notes.append(
+            f"Columns that may identify a person are left out of models: {', '.join(left_out)}. "
+            "To keep one, give --set data.keep=NAME."
+        )
+    if collection.erased:
+        notes.append(
+            f"Rows left out because they were purged: {collection.erased:,}. `duoscope readmit` lets them back in."
+        )
+    if _ids_hold_patients(collection):
+        notes.append(
+            "The items' ids contain the patient's id or name. Ids are stored and served as they are: "
+            "to hide that, give the items other ids in an `id` column."
+        )
+    if compute.any(compute.match_substring_regex(collection.table["id"], _ABSOLUTE)).as_py():
+        notes.append(
+            "The items' ids are absolute paths. Ids are stored and served as they are: "
+            "to hide that, give the items other ids in an `id` column."
+        )
+    return notes
+
+
+def _ids_hold_patients(collection: Collection) -> bool:
+    personal = [name for name in collection.identifying if header_kind(name) == "personal"]
+    step = max(len(collection) // _MOST_IDS_READ, 1)
+    sample = collection.take(np.arange(0, len(collection), step))
+    ids = sample["id"]
+    for name in ["group", *personal]:
+        for item, patient in zip(ids, sample[name], strict=True):
+            if patient and (holds_group(item, patient) or _is_part_of(item, patient)):
+                return True
+    return False
+
+
+def _is_part_of(item: str, patient: str) -> bool:
+    """Find a short id such as `p7` in `CNV/p7/1.png` or `p7_left`. A bare `7` could be the image's own number."""
+    patient = patient.rpartition("/")[2]
+    if patient.isdigit():
+        return patient in item.split("/")[:-1]
+    return patient in item.replace("_", "/").replace("-", "/").replace(".", "/").split("/")
