@@ -6,6 +6,11 @@ http_options:
   host: 0.0.0.0
   port: 8000
   request_timeout_s: 120
+# By default Serve kills a proxy that takes five seconds to start, as it may on a busy machine.
+controller_options:
+  runtime_env:
+    env_vars:
+      RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S: "300"
 logging_config:
   enable_access_log: false
 applications:

@@ -47,11 +47,11 @@ def index(model: str | Path, data: str | Path | None = None, name: str | None = 
     return run(None, kind="index", model=str(model), name=name, **_with_data(data, settings) if data else settings)
 
 
-def embed(model: str | Path, data: str | Path, out: str | Path, **settings: Any) -> Result:
+def embed(model: str | Path, data: str | Path, out: str | Path, *, force: bool = False, **settings: Any) -> Any:
     """Write the vectors of `data`'s items to the Parquet file `out`. `settings` are those of a job's `data`."""
     from duoscope.workflows.apply.embed import embed
 
-    return embed(model, DataSettings.parse(assign({"path": data}, settings)), Path(out))
+    return embed(model, DataSettings.parse(assign({"path": data}, settings)), Path(out), force=force)
 
 
 def evaluate(model: str | Path, data: str | Path | None = None, **settings: Any) -> Result:

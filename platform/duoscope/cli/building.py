@@ -152,13 +152,14 @@ def embed(
     model: Model,
     data: Data,
     out: Annotated[Path, Option(help="The Parquet file to write.")],
+    force: Annotated[bool, Option("--force", help="Let --out replace a file that `embed` did not write.")] = False,
     skip_bad: SkipBad = False,
     set_: Set = None,
     json: Json = False,
 ) -> None:
     """Write each item's vectors to a Parquet file."""
     changes = data_settings(set_, skip_bad=skip_bad)
-    printing.show(duoscope.embed(model, data, out, **changes), json, printing.results)
+    printing.show(duoscope.embed(model, data, out, force=force, **changes), json, printing.results)
 
 
 @app.command()
@@ -169,13 +170,30 @@ def evaluate(
     qrels: Qrels = None,
     fusion: Fusion = None,
     by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Break accuracy down by a column.")] = None,
+    label: Annotated[
+        list[str] | None,
+        Option(metavar="LABEL=CLASS", help="Count a label of the data as one of the model's classes. May be repeated."),
+    ] = None,
+    unknown: Annotated[
+        list[str] | None, Option(metavar="LABEL", help="A label that the model has no class for. May be repeated.")
+    ] = None,
     threshold: Threshold = None,
     skip_bad: SkipBad = False,
     set_: Set = None,
     json: Json = False,
 ) -> None:
     """Measure a model on rows that it was not fitted on, and write a report."""
-    changes = settings(set_, topics=topics, qrels=qrels, fusion=fusion, by=by, threshold=threshold, skip_bad=skip_bad)
+    changes = settings(
+        set_,
+        topics=topics,
+        qrels=qrels,
+        fusion=fusion,
+        by=by,
+        labels=label,
+        unknown=unknown,
+        threshold=threshold,
+        skip_bad=skip_bad,
+    )
     printing.show(duoscope.evaluate(model, data, **changes), json, printing.results)
 
 

@@ -1,91 +1,133 @@
-"""Results for people. Users' text is never read as markup, and cannot steer the terminal."""
+"""Printing for people. Users' text is never read as markup, and cannot steer the terminal."""
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from duoscope.results.metrics import ClassificationMetrics, RetrievalMetrics
+
+Result = TypeVar("Result")
+#: A title and its value. An empty title continues the line above.
+Line = tuple[str, object]
+
+#: The keys of any command's result that are shown just as they are, in this order.
+_TITLES = {
+    "job_id": "Job",
+    "status": "Status",
+    "run_url": "MLflow",
+    "model": "Model",
+    "previous": "Previous",
+    "deleted": "Deleted",
+    "items": "Items",
+    "added": "Added",
+    "removed": "Removed",
+    "unfamiliar": "Unfamiliar",
+    "errors": "Errors",
+    "topics": "Topics",
+    "run": "Run",
+    "folder": "Folder",
+    "file": "File",
+    "note": "Note",
+}
+_NO_GROUPS = "No groups were found. If a patient has several items, this is too high: see `duoscope inspect`."
 
 
-def show(result: Any, as_json: bool, for_people: Callable[[Any], None]) -> None:
+def show(result: Result, as_json: bool, for_people: Callable[[Result], None]) -> None:
     if as_json:
         print(json.dumps(result))
     else:
         for_people(result)
 
 
-def _plain(text: object) -> str:
+def _printable(text: object) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", "" if text is None else str(text))
 
 
 def say(text: str = "") -> None:
-    print(_plain(text), flush=True)
+    print(_printable(text), flush=True)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Aligned columns. In a terminal, the last one is cut to fit."""
-    import shutil
-    import sys
-
-    cells = [[_plain(cell) for cell in row] for row in (header, *rows)]
+    cells = [list(map(_printable, row)) for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    room = max(shutil.get_terminal_size().columns, sum(widths[:-1]) + 2 * len(widths) + 20)
+    least_room = sum(widths[:-1]) + 2 * len(widths) + 20
+    room = max(shutil.get_terminal_size().columns, least_room)
     for row in cells:
         line = "  ".join(map(str.ljust, row, widths)).rstrip()
-        print(f"{line[: room - 1]}…" if len(line) > room and sys.stdout.isatty() else line)
+        if len(line) > room and sys.stdout.isatty():
+            line = f"{line[: room - 1]}…"
+        print(line)
 
 
-def _estimate(metrics: dict[str, Any], name: str) -> str:
-    return "{:.3f} ({:.3f} to {:.3f})".format(metrics[name], *metrics[f"{name}_interval"])
-
-
-def _spread(values: dict[str, Any]) -> str:
-    return f"{values['mean']:.3f}" + ("" if values["sd"] is None else f" ± {values['sd']:.3f}")
-
-
-def results(result: dict[str, Any]) -> None:
-    plain = (
-        "model",
-        "previous",
-        "deleted",
-        "items",
-        "added",
-        "removed",
-        "unfamiliar",
-        "errors",
-        "topics",
-        "run",
-        "folder",
-        "file",
-        "note",
-    )
-    titles = {"job_id": "Job", "status": "Status", "run_url": "MLflow"} | {key: key.capitalize() for key in plain}
-    lines = [(title, result[key]) for key, title in titles.items() if result.get(key)]
-    lines += [("" if place else "Carries", data) for place, data in enumerate(result.get("carries", ()))]
-    if scores := result.get("classification"):
-        lines += [
-            ("Accuracy", f"{_estimate(scores, 'accuracy')} on {scores['rows']:,} held-out rows"),
-            ("Macro-F1", _estimate(scores, "macro_f1")),
-            ("Coverage", f"{scores['coverage']:.3f}"),
-        ]
-    if scores := result.get("retrieval"):
-        kind = "topics" if scores["judgments"] == "given" else "rule-made same-class topics"
-        lines.append(("MAP", f"{_estimate(scores, 'map')} on {scores['topics']} {kind}, fusion {scores['fusion']}"))
-        for name in [name for name in ("blend", "mlr", "equal", "text") if name in scores["comparisons"]]:
-            other = scores["comparisons"][name] | scores["systems"][name]
-            lines.append(
-                ("", "{} {map:.3f}: {wins} wins and {losses} losses, p = {p:.2g}".format(f"against {name}", **other))
-            )
-    if variants := result.get("variants"):
-        spreads = [[name, *map(_spread, scores.values())] for name, scores in variants.items()]
-        table(["variant", *next(iter(variants.values()))], spreads)
-    if "job_file" in result:
-        best = ", ".join(f"{key}={value}" for key, value in result["best"].items())
-        lines += [("Trials", result["trials"]), ("Best", best), ("Job file", result["job_file"])]
-    if "verdict" in result:
-        lines.append(("Lead", result["verdict"]))
-    if "report" in result:
-        lines.append(("Report", result["report"]))
-    for name, value in lines:
-        say(f"{name:<11}{value}")
-    if (champion := result.get("champion")) and champion != result["model"]:
+def results(result: Mapping[str, Any]) -> None:
+    """Summarise the result of any job, by the keys that it has."""
+    if result.get("variants"):
+        _print_variants(result["variants"])
+    for title, value in _summary_lines(result):
+        say(f"{title:<11}{value}")
+    champion = result.get("champion")
+    if champion and champion != result["model"]:
         say(f"The plain name still means {champion}. To change that: duoscope models promote {result['model']}")
+
+
+def _summary_lines(result: Mapping[str, Any]) -> Iterator[Line]:
+    for key, title in _TITLES.items():
+        if result.get(key):
+            yield title, result[key]
+    for position, carried in enumerate(result.get("carries", ())):
+        yield "" if position else "Carries", carried
+    if result.get("classification"):
+        yield from _classification_lines(result["classification"])
+    if result.get("retrieval"):
+        yield from _retrieval_lines(result["retrieval"])
+    if "job_file" in result:
+        yield "Trials", result["trials"]
+        yield "Best", ", ".join(f"{key}={value}" for key, value in result["best"].items())
+        yield "Job file", result["job_file"]
+    if "verdict" in result:
+        yield "Lead", result["verdict"]
+    if "report" in result:
+        yield "Report", result["report"]
+
+
+def _with_interval(value: float, interval: Sequence[float]) -> str:
+    return f"{value:.3f} ({interval[0]:.3f} to {interval[1]:.3f})"
+
+
+def _classification_lines(metrics: "ClassificationMetrics") -> Iterator[Line]:
+    accuracy = _with_interval(metrics["accuracy"], metrics["accuracy_interval"])
+    if metrics.get("named_groups", True):
+        yield "Accuracy", f"{accuracy} on {metrics['rows']:,} held-out rows in {metrics['groups']:,} groups"
+    else:
+        yield "Accuracy", f"{accuracy} on {metrics['rows']:,} held-out rows"
+        yield "", _NO_GROUPS
+    yield "Macro-F1", _with_interval(metrics["macro_f1"], metrics["macro_f1_interval"])
+    yield "Coverage", f"{metrics['coverage']:.3f}"
+
+
+def _retrieval_lines(metrics: "RetrievalMetrics") -> Iterator[Line]:
+    kind = "topics" if metrics["judgments"] == "given" else "rule-made same-class topics"
+    mean_precision = _with_interval(metrics["map"], metrics["map_interval"])
+    yield "MAP", f"{mean_precision} on {metrics['topics']} {kind}, fusion {metrics['fusion']}"
+    for system in ("blend", "mlr", "equal", "text"):
+        if system in metrics["comparisons"]:
+            comparison = metrics["comparisons"][system]
+            record = f"{comparison['wins']} wins and {comparison['losses']} losses, p = {comparison['p']:.2g}"
+            yield "", f"against {system} {metrics['systems'][system]['map']:.3f}: {record}"
+
+
+def _print_variants(variants: Mapping[str, Mapping[str, Any]]) -> None:
+    metric_names = next(iter(variants.values()))
+    rows = [[name, *map(_mean_and_deviation, scores.values())] for name, scores in variants.items()]
+    table(["variant", *metric_names], rows)
+
+
+def _mean_and_deviation(score: Mapping[str, Any]) -> str:
+    if score["sd"] is None:
+        return f"{score['mean']:.3f}"
+    return f"{score['mean']:.3f} ± {score['sd']:.3f}"

@@ -2,7 +2,7 @@
 
 import socket
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from duoscope.cluster.runtime import environment, is_embedded, runtime
 from duoscope.config.jobs.serve import ServeJob
@@ -36,22 +36,24 @@ def serve(job: ServeJob) -> None:
         _check_free(job.host, job.port)
 
     with environment(SWITCHES if is_embedded() else {}), runtime():
-        from duoscope.serving.deployment import deploy, withdraw
+        from duoscope.serving.deployment import deploy, sole_server
 
         log_to_file("ray", "ray.serve")
         if not is_embedded():
             refuse(check_job(job, submitted=False))
-        try:
+        # An embedded Ray has no other server, and ends with everything on it.
+        with nullcontext() if is_embedded() else sole_server(job):
             with step(f"Loading {name}"):
                 deploy(job)
-            address = f"[{job.host}]" if ":" in job.host else job.host
-            notice(f"Serving {name} at http://{address}:{job.port}. Ctrl-C stops it.")
-            with suppress(KeyboardInterrupt):
-                while True:
-                    time.sleep(3600)
-        finally:
-            if not is_embedded():  # an embedded Ray ends with everything on it
-                withdraw()
+            host = f"[{job.host}]" if ":" in job.host else job.host
+            notice(f"Serving {name} at http://{host}:{job.port}. Ctrl-C stops it.")
+            _wait_for_interrupt()
+
+
+def _wait_for_interrupt() -> None:
+    with suppress(KeyboardInterrupt):
+        while True:
+            time.sleep(3600)
 
 
 def _check_free(host: str, port: int) -> None:

@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from duoscope.data.privacy.paths import public_name
 from duoscope.errors import redacted
 from duoscope.host.workspace import atomically, workspace
 from duoscope.models.base import Model
@@ -33,7 +34,7 @@ class ModelReloader:
         self._serving: tuple[str, ...] = ()
         self._failed: tuple[tuple[str, ...], float] = (), 0.0
         if is_folder(reference) or (here / reference / MANIFEST).is_file():
-            self.model = self._open(here / Path(reference).expanduser(), reference)
+            self.model = self._open(here / Path(reference).expanduser(), public_name(reference))
             return
         from duoscope.tracking.store import tracking_uri
 

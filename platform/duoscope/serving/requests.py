@@ -1,6 +1,5 @@
 """Reading a request's fields from multipart or JSON, within stated limits."""
 
-import asyncio
 import base64
 import binascii
 from collections import defaultdict
@@ -8,19 +7,21 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import HTTPException, Request
 from pydantic import BeforeValidator, Field, ValidationError, field_validator
-from starlette.datastructures import UploadFile
+from starlette.types import Message
 
 from duoscope.config.search import SearchOptions, Several
 from duoscope.config.settings import Settings, explain
 from duoscope.data.images.decode import Limits
 from duoscope.errors import DuoscopeError
+from duoscope.serving.admission import Uploads
 
 MAX_BODY_BYTES = 32 * 2**20
-MAX_IMAGES, MAX_FRAMES = 32, 256
+MAX_IMAGES = 32
+MAX_FRAMES = 256
 MAX_TEXT = 10_000
-MAX_K, MAX_OFFSET = 1000, 10_000
+MAX_K = 1000
+MAX_OFFSET = 10_000
 MAX_LISTED = 100
-UPLOAD_SECONDS = 60
 LIMITS = Limits(frames=MAX_FRAMES, total_pixels=320_000_000, file_bytes=MAX_BODY_BYTES)
 
 
@@ -57,46 +58,56 @@ class SearchRequest(SearchOptions, ClassifyRequest):
 Fields = TypeVar("Fields", bound=ImageRequest)
 
 
-async def read_fields(request: Request, shape: type[Fields]) -> tuple[Fields, list[str]]:
-    """The request's fields, and the names of its uploaded files."""
-    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    body = await _read_body(request)
+async def _read_body(request: Request, uploads: Uploads) -> bytes:
+    too_large = HTTPException(413, f"The request is larger than the limit of {MAX_BODY_BYTES // 2**20} MiB.")
+    if int(request.headers.get("content-length") or 0) > MAX_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    async with uploads.receiving() as upload:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_BODY_BYTES:
+                raise too_large
+            uploads.heard_from(upload, len(body))
+    return bytes(body)
+
+
+async def read_fields(request: Request, shape: type[Fields], uploads: Uploads) -> tuple[Fields, list[str]]:
+    """The request's fields, and the names of its uploaded images."""
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    body = await _read_body(request, uploads)
     try:
-        if kind == "application/json":
+        if media_type == "application/json":
             return shape.model_validate_json(body), []
-        if kind not in ("multipart/form-data", "application/x-www-form-urlencoded"):
-            raise HTTPException(415, "Send multipart/form-data or application/json.")
-
-        async def replay() -> dict[str, Any]:
-            return {"type": "http.request", "body": body}
-
-        fields, names = defaultdict[str, list[Any]](list), []
-        async with Request(request.scope, replay).form(max_part_size=MAX_BODY_BYTES) as form:
-            for key, value in form.multi_items():
-                if isinstance(value, UploadFile) and value.filename and not value.size:
-                    raise DuoscopeError(f"{key}: the file is empty.")
-                if content := await value.read() if isinstance(value, UploadFile) else value:
-                    fields[key].append(content)
-                    names += [getattr(value, "filename", None) or ""] if key == "image" else []
-        return shape.model_validate({key: all_ if all_[1:] else all_[0] for key, all_ in fields.items()}), names
+        if media_type in ("multipart/form-data", "application/x-www-form-urlencoded"):
+            fields, file_names = await _parse_form(request, body)
+            return shape.model_validate(fields), file_names
     except ValidationError as error:
         raise DuoscopeError(explain(error)) from None
+    raise HTTPException(415, "Send multipart/form-data or application/json.")
 
 
-async def _read_body(request: Request) -> bytes:
-    refusal = HTTPException(413, f"The request is larger than the limit of {MAX_BODY_BYTES // 2**20} MiB.")
-    if int(request.headers.get("content-length") or 0) > MAX_BODY_BYTES:
-        raise refusal
-    body = bytearray()
-    try:
-        async with asyncio.timeout(UPLOAD_SECONDS):  # a stalled upload holds a place in the queue
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > MAX_BODY_BYTES:
-                    raise refusal
-    except TimeoutError:
-        raise HTTPException(408, f"The request took more than {UPLOAD_SECONDS} seconds to arrive.") from None
-    return bytes(body)
+async def _parse_form(request: Request, body: bytes) -> tuple[dict[str, Any], list[str]]:
+    """The fields that are not empty, with a list for one that is repeated; and the names of the images."""
+
+    async def replay_body() -> Message:
+        return {"type": "http.request", "body": body}
+
+    values: dict[str, list[str | bytes]] = defaultdict(list)
+    file_names = []
+    async with Request(request.scope, replay_body).form(max_part_size=MAX_BODY_BYTES) as form:
+        for key, value in form.multi_items():
+            content = value if isinstance(value, str) else await value.read()
+            file_name = "" if isinstance(value, str) else value.filename or ""
+            if file_name and not content:
+                raise DuoscopeError(f"{key}: the file is empty.")
+            if not content:
+                continue
+            values[key].append(content)
+            if key == "image":
+                file_names.append(file_name)
+    fields = {key: given if len(given) > 1 else given[0] for key, given in values.items()}
+    return fields, file_names
 
 
 def documented(shape: type[ImageRequest]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from duoscope.cluster.runtime import runtime
 from duoscope.data.images.phantoms import write_phantoms
+from duoscope.data.privacy.catalogue import with_sources
 from duoscope.host.progress import notice
 from duoscope.host.workspace import workspace
 from duoscope.workflows.jobs import make_job, run_job
@@ -29,7 +30,7 @@ def demo(data: Path | None) -> dict[str, Any]:
             training = {"kind": "train", "name": f"{name}-network", "data": data, "model": "single-stream"}
             network = run_job(make_job(training | small))
 
-    items = pipeline.index.items
+    items = with_sources(pipeline.index.items)
     row = int((2 * items.in_split("test") + items.has("image")).argmax())
     item, image, text = items["id"][row], items["image"][row], " ".join(items.texts[row].split()[-8:])
     return {

@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from duoscope.config.settings import Settings, assign, find_preset, read_yaml
+from duoscope.data.privacy.paths import restore_paths
 from duoscope.errors import DuoscopeError, suggest
 from duoscope.host.workspace import job_lock
 
@@ -30,7 +31,7 @@ def make_job(changes: Mapping[str, Any], file: str | Path | None = None) -> Any:
     settings: type[Settings] = resolve_name(KINDS[kind][0])
     if path:
         written = settings.anchor(written, path.parent)
-    return settings.parse(assign(written, _expanded(changes)), path)
+    return settings.parse(restore_paths(assign(written, _expanded(changes))), path)
 
 
 def _expanded(values: Mapping[str, Any]) -> dict[str, Any]:
