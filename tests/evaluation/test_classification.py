@@ -6,16 +6,17 @@ from sklearn import metrics
 
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.evaluation.classification import score_predictions
-from duoscope.models.base import Predictions
+from duoscope.models.predictions import Predictions
+from duoscope.tasks.multiclass import Multiclass
 
 CLASSES = ["a", "b", "c"]
 
 
 def score(labels, probabilities, unfamiliar=None, groups=None, by=()):
     ids = [str(row) for row in range(len(labels))]
-    rows = Collection.of({"id": ids, DIGEST: ids, "label": list(labels), "group": groups or ids}, "it")
+    rows = Collection.of({"id": ids, DIGEST: ids, "label": list(labels), "group": groups or [None] * len(ids)}, "it")
     unfamiliar = np.zeros(len(labels), bool) if unfamiliar is None else np.array(unfamiliar)
-    return score_predictions(rows, Predictions(np.array(probabilities), unfamiliar), CLASSES, by)
+    return score_predictions(rows, Predictions(np.array(probabilities), unfamiliar), Multiclass(CLASSES), by)
 
 
 def test_metrics_are_scikit_learns():
@@ -25,11 +26,14 @@ def test_metrics_are_scikit_learns():
     answers, found = probabilities.argmax(axis=1), score(np.array(CLASSES)[targets], probabilities)
     assert found["accuracy"] == pytest.approx(metrics.accuracy_score(targets, answers))
     assert found["macro_f1"] == pytest.approx(metrics.f1_score(targets, answers, average="macro"))
+    assert found["macro_precision"] == pytest.approx(metrics.precision_score(targets, answers, average="macro"))
+    assert found["macro_recall"] == pytest.approx(metrics.recall_score(targets, answers, average="macro"))
     assert np.array(found["confusion"])[:, :3].tolist() == metrics.confusion_matrix(targets, answers).tolist()
     for target, ours in enumerate(found["per_class"].values()):
         truth, called = targets == target, answers == target
         assert ours["precision"] == pytest.approx(metrics.precision_score(truth, called))
         assert ours["recall"] == pytest.approx(metrics.recall_score(truth, called))
+        assert ours["f1"] == pytest.approx(metrics.f1_score(truth, called))
         assert ours["specificity"] == pytest.approx(metrics.recall_score(~truth, ~called))
         assert ours["auroc"] == pytest.approx(metrics.roc_auc_score(truth, probabilities[:, target]))
 
@@ -46,3 +50,21 @@ def test_unfamiliar_rows_and_unknown_labels_count_against_accuracy():
     found = score("aAaz", [[1, 0, 0]] * 4, [False, False, True, False], by=["label"])
     assert (found["accuracy"], found["forced_accuracy"], found["coverage"]) == (0.5, 0.75, 0.75)
     assert found["by"]["label"]["a"] == {"rows": 2, "accuracy": 0.5}
+    assert found["unknown_labels"] == {"z": 1}
+
+
+def test_an_abstention_is_no_true_negative():
+    found = score("abbbb", [[1, 0, 0]] + [[0, 1, 0]] * 4, [False, False, True, True, True])
+    assert found["per_class"]["a"]["specificity"] == 0.25
+
+
+def test_six_right_answers_are_no_proof_of_perfection():
+    found = score("aaabbc", np.eye(3)[[0, 0, 0, 1, 1, 2]])
+    assert found["accuracy_interval"] == pytest.approx([0.025 ** (1 / 6), 1])
+    assert found["per_class"]["c"]["recall_interval"] == pytest.approx([0.025, 1])
+    assert found["macro_f1_interval"][0] < 0.6
+
+
+def test_it_says_whether_the_rows_have_named_groups():
+    assert not score("ab", np.eye(3)[:2])["named_groups"]
+    assert score("ab", np.eye(3)[:2], groups=["patient", None])["named_groups"]

@@ -1,33 +1,64 @@
-"""The paper's Tables 1 and 3: each SVM alone, and equal against MLR weights."""
+"""The retrieval paper's Tables 1 and 3: each SVM alone, and equal against MLR weights.
 
-from typing import Any
+Each figure is the accuracy of the most probable class, over the rows that have what its classifier reads.
+"""
 
 import numpy as np
 
-from duoscope.classify.ensemble import CASES, Ensemble, System
+from duoscope.classify.ensemble import CASES, Ensemble, System, Votes
 from duoscope.data.vectors import Vectors
+from duoscope.tasks.base import Task
 
 
-def compare_classifiers(ensemble: Ensemble, vectors: Vectors, targets: np.ndarray) -> dict[str, Any]:
-    """Accuracies of the most probable class, each over the rows that have what its classifier reads."""
-    votes, cases = ensemble.votes(vectors, ensemble.machines), ensemble.cases(vectors)
+class ClassifierComparison:
+    """Scores the parts of an ensemble on the same held-out rows."""
 
-    def accuracy(probabilities: np.ndarray) -> float | None:
-        rows = probabilities.any(axis=1)
-        return float((probabilities.argmax(axis=1) == targets)[rows].mean()) if rows.any() else None
+    def __init__(self, ensemble: Ensemble, task: Task, vectors: Vectors, targets: np.ndarray) -> None:
+        self._ensemble = ensemble
+        self._task = task
+        self._targets = targets
+        self._votes: Votes = ensemble.votes(vectors, ensemble.machines)
+        self._cases = ensemble.cases(vectors)
 
-    def compare(cases: np.ndarray, *systems: System) -> dict[str, float | None]:
-        equal = np.zeros((len(targets), len(ensemble.classes)))
+    def svms(self) -> dict[str, float | None]:
+        """Table 1: each SVM's accuracy."""
+        return {machine: self._accuracy(vote) for machine, vote in self._votes.items()}
+
+    def combiners(self) -> dict[str, dict[str, float | None]]:
+        """Table 3: for each set of SVMs, the accuracy of each way to combine them."""
+        table = {}
+        if self._ensemble.members("mlr", "both"):
+            without_text = np.where(np.isin(self._cases, ["both", "image"]), "image", "")
+            table["visual"] = self._combine_individual_svms(without_text)
+        table["individual"] = self._combine_individual_svms(self._cases)
+        if "blocks" in self._ensemble.systems:
+            table["blocks"] = {
+                "equal": self._equal_accuracy(self._cases, "blocks"),
+                "mlr": self._fitted_accuracy(self._cases, "blocks"),
+            }
+        return table
+
+    def _combine_individual_svms(self, cases: np.ndarray) -> dict[str, float | None]:
+        return {
+            "equal": self._equal_accuracy(cases, "mlr"),
+            "mlr": self._fitted_accuracy(cases, "mlr"),
+            "product": self._fitted_accuracy(cases, "product"),
+        }
+
+    def _equal_accuracy(self, cases: np.ndarray, system: System) -> float | None:
+        summed = np.zeros((len(cases), len(self._task.classes)))
         for case in CASES:
-            for member in ensemble.members(systems[0], case):
-                equal[cases == case] += votes[member][cases == case]
-        combined = (accuracy(ensemble.combine(votes, cases, system)) for system in systems)
-        return {"equal": accuracy(equal), **dict(zip(("mlr", "product"), combined, strict=False))}
+            rows = cases == case
+            for member in self._ensemble.members(system, case):
+                summed[rows] += self._votes[member][rows]
+        return self._accuracy(summed)
 
-    combiners = {}
-    if ensemble.members("mlr", "both"):
-        combiners["visual"] = compare(np.where(np.isin(cases, ["both", "image"]), "image", ""), "mlr", "product")
-    combiners["individual"] = compare(cases, "mlr", "product")
-    if "blocks" in ensemble.systems:
-        combiners["blocks"] = compare(cases, "blocks")
-    return {"svms": {machine: accuracy(vote) for machine, vote in votes.items()}, "combiners": combiners}
+    def _fitted_accuracy(self, cases: np.ndarray, system: System) -> float | None:
+        return self._accuracy(self._ensemble.combine(self._votes, cases, system))
+
+    def _accuracy(self, probabilities: np.ndarray) -> float | None:
+        answered = probabilities.any(axis=1)
+        if not answered.any():
+            return None
+        right = self._task.is_right(self._targets, self._task.decide(probabilities))
+        return float(right[answered].mean())

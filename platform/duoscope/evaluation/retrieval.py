@@ -1,8 +1,8 @@
-"""The default fusion and the paper's seven retrieval systems (its Table 4), side by side on a set of topics."""
+"""The default fusion and the retrieval paper's seven systems (its Table 4), side by side on a set of topics."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,23 +12,31 @@ from duoscope.data.collection import Collection
 from duoscope.data.inputs import frames_of
 from duoscope.data.splits import identity_hashes
 from duoscope.data.topics import Judgments, Run, Topic, read_judgments, read_topics, trec_name
-from duoscope.data.vectors import Part, Vectors
+from duoscope.data.vectors import BOTH, Part, Vectors
 from duoscope.errors import DuoscopeError
+from duoscope.evaluation.intervals import Tally, mean_estimate
 from duoscope.evaluation.significance import holm, paired_p
 from duoscope.evaluation.trec import TrecEvaluator, summarise
 from duoscope.host.progress import notice
 from duoscope.models.pipeline import Pipeline
-from duoscope.models.query import BOTH, Query
+from duoscope.models.query import Query
+from duoscope.results.metrics import RetrievalMetrics, SystemComparison
 from duoscope.search.evidence import Source
 from duoscope.search.index.index import Index
 from duoscope.search.ranking.top_k import Fused
 
+#: How many hits of each topic are scored.
 DEPTH = 1000
+#: A same-class topic judges every labelled item, so a large index gets fewer topics.
+_FEWEST_CLASS_TOPICS = 10
 _MOST_CLASS_TOPICS = 50
+_MOST_CLASS_JUDGMENTS = 500_000
 
 
 @dataclass(frozen=True)
 class RetrievalSystem:
+    """One way to rank: which parts of a query it reads, and how it weighs their features."""
+
     title: str
     fusion: str
     parts: frozenset[Part] = BOTH
@@ -48,13 +56,19 @@ RETRIEVAL_SYSTEMS = {
 
 
 class TopicQuery(NamedTuple):
+    """A topic, encoded once for all the systems that answer it."""
+
     id: str
     query: Query
     #: (n,) the items that may be among its hits, if not all.
     allowed: np.ndarray | None = None
+    #: For a topic that was made from an item, that item's group.
+    group: str | None = None
 
 
 class Runs:
+    """Turns an index's scores into a topic's entry in a TREC run."""
+
     def __init__(self, index: Index) -> None:
         self.names = np.array([trec_name(item) for item in index.items["id"]])
 
@@ -70,92 +84,137 @@ def families(topics: Iterable[tuple[str, str]]) -> list[str]:
 
 def read_judged_topics(settings: JudgedTopics, items: Collection) -> tuple[list[Topic], Judgments] | None:
     """The topics that have judgments, and those judgments, checked against the collection."""
-    if not ((topics_file := settings.topics) and (qrels := settings.qrels)):
+    if not settings.topics or not settings.qrels:
         return None
-    judgments = read_judgments(qrels)
-    given = read_topics(topics_file, settings.topic_columns)
-    topics = [topic for topic in given if trec_name(topic.id) in judgments]
+    all_judgments = read_judgments(settings.qrels)
+    all_topics = read_topics(settings.topics, settings.topic_columns)
+    topics = [topic for topic in all_topics if trec_name(topic.id) in all_judgments]
     if not topics:
-        raise DuoscopeError(f"{qrels} judges none of the topics in {topics_file}. Their ids must match.")
-    if len(topics) < max(len(given), len(judgments)):
+        raise DuoscopeError(f"{settings.qrels} judges none of the topics in {settings.topics}. Their ids must match.")
+    if len(topics) < max(len(all_topics), len(all_judgments)):
         notice(
-            f"{topics_file} has {len(given)} topics and {qrels} has {len(judgments)}. The {len(topics)} in both count."
+            f"{settings.topics} has {len(all_topics)} topics and {settings.qrels} has {len(all_judgments)}. "
+            f"The {len(topics)} in both count."
         )
-    judgments = {trec_name(topic.id): judgments[trec_name(topic.id)] for topic in topics}
-    if set(map(trec_name, items["id"])).isdisjoint(item for grades in judgments.values() for item in grades):
-        raise DuoscopeError(f"{qrels} judges no item of {items.source}. Its third column must hold their ids.")
+    judgments = {trec_name(topic.id): all_judgments[trec_name(topic.id)] for topic in topics}
+    judged_items = set().union(*judgments.values())
+    if judged_items.isdisjoint(map(trec_name, items["id"])):
+        raise DuoscopeError(f"{settings.qrels} judges no item of {items.source}. Its third column must hold their ids.")
     for topic in topics:
-        for image in topic.images:
-            try:
-                frames_of(image, image)
-            except DuoscopeError as error:
-                raise DuoscopeError(f"{topics_file}, topic {topic.id}: {error}") from None
+        _require_readable_images(topic, str(settings.topics))
     return topics, judgments
 
 
+def _require_readable_images(topic: Topic, topics_file: str) -> None:
+    for image in topic.images:
+        try:
+            frames_of(image, image)
+        except DuoscopeError as error:
+            raise DuoscopeError(f"{topics_file}, topic {topic.id}: {error}") from None
+
+
 def ask_topics(pipeline: Pipeline, topics: Iterable[Topic]) -> Iterator[TopicQuery]:
+    """Encode each topic's text and images as a query."""
     for topic in topics:
         yield TopicQuery(trec_name(topic.id), pipeline.query_of(pipeline.source(topic.text, topic.images)))
 
 
 def class_topics(pipeline: Pipeline, rows: Collection, vectors: Vectors) -> tuple[list[TopicQuery], Judgments]:
-    """For want of topics: held-out items as queries, to which other groups' items of their class are relevant."""
+    """For want of topics: held-out `rows` as queries, to which other groups' items of their class are relevant."""
     items = pipeline.index.items
-    indexed, wanted = items.targets(pipeline.classes), rows.targets(pipeline.classes)
-    names = np.array([trec_name(item) for item in items["id"]])
-    groups, copies = np.array([(keys[0], keys[-1]) for keys in identity_hashes(items)]).T
-    own, texts = identity_hashes(rows), rows.texts
+    item_names = np.array([trec_name(item) for item in items["id"]])
+    item_targets = items.targets(pipeline.classes)
+    item_groups, item_contents = _groups_and_contents(items)
+    row_targets = rows.targets(pipeline.classes)
+    row_groups, row_contents = _groups_and_contents(rows)
+    texts = rows.texts
+
     searchable = np.logical_or.reduce([vectors.has(name) for name in pipeline.index.columns])
-    most = min(max(500_000 // len(items), 10), _MOST_CLASS_TOPICS)  # every topic judges every labelled item
-    asked: list[TopicQuery] = []
-    judgments = {}
-    for row in sorted(np.flatnonzero((wanted >= 0) & searchable), key=lambda row: own[row][-1])[:most]:
+    candidates = np.flatnonzero((row_targets >= 0) & searchable).tolist()
+    candidates.sort(key=lambda row: row_contents[row])  # as good as random, whatever the order of the manifest
+    count = min(max(_MOST_CLASS_JUDGMENTS // len(items), _FEWEST_CLASS_TOPICS), _MOST_CLASS_TOPICS)
+
+    topics: list[TopicQuery] = []
+    judgments: Judgments = {}
+    for row in candidates[:count]:
         # An unlabelled item can be neither right nor wrong, so it takes no place in the ranking.
-        excluded = (groups == own[row][0]) | (copies == own[row][-1]) | ~items.has("label")
-        relevant = (indexed == wanted[row])[~excluded]
+        allowed = items.has("label") & (item_groups != row_groups[row]) & (item_contents != row_contents[row])
+        relevant = item_targets[allowed] == row_targets[row]
         if relevant.any():
-            asked.append(
-                TopicQuery(str(row), Query(pipeline, [Source(vectors.row(int(row)), [texts[row]])]), ~excluded)
-            )
-            judgments[str(row)] = dict(zip(names[~excluded].tolist(), relevant.astype(int).tolist(), strict=True))
-    return asked, judgments
+            query = Query(pipeline, [Source(vectors.row(row), [texts[row]])])
+            topics.append(TopicQuery(str(row), query, allowed, str(row_groups[row])))
+            judgments[str(row)] = dict(zip(item_names[allowed].tolist(), relevant.astype(int).tolist(), strict=True))
+    return topics, judgments
+
+
+def _groups_and_contents(items: Collection) -> tuple[np.ndarray, np.ndarray]:
+    """(n,) each: the hashes of the items' groups, and of their images or texts."""
+    hashes = identity_hashes(items)
+    return np.array([keys[0] for keys in hashes]), np.array([keys[-1] for keys in hashes])
 
 
 def compare_systems(
-    pipeline: Pipeline, asked: Iterable[TopicQuery], judgments: Judgments, fusion: str
-) -> dict[str, Any]:
-    """Every system's measures, with those of `fusion` at the top level, and how each other's MAP differs from its."""
-    ranker, systems = Runs(pipeline.index), pipeline.ensemble.systems if pipeline.ensemble else ["mlr"]
+    pipeline: Pipeline,
+    topics: Iterable[TopicQuery],
+    judgments: Judgments,
+    fusion: str,
+    judged_by: Literal["given", "same class"],
+) -> RetrievalMetrics:
+    """Every system's measures, with those of `fusion` at the top level, and how far its MAP leads each other's."""
+    ranker = Runs(pipeline.index)
     runs: dict[str, Run] = {}
-    texts = {}
-    for topic, query, allowed in asked:
-        texts[topic] = query.evidence.text
-        for key, rival in RETRIEVAL_SYSTEMS.items():
-            if rival.system in systems and (fused := query.fuse(rival.fusion, rival.parts, rival.system)):
-                runs.setdefault(key, {})[topic] = ranker.hits(fused, allowed)
+    texts: dict[str, str] = {}
+    groups: dict[str, str | None] = {}
+    for topic in topics:
+        texts[topic.id] = topic.query.evidence.text
+        groups[topic.id] = topic.group
+        for key, fused in _answers_of_each_system(pipeline, topic.query):
+            runs.setdefault(key, {})[topic.id] = ranker.hits(fused, topic.allowed)
+
     evaluator = TrecEvaluator(judgments)
     by_topic = {key: evaluator.by_topic(runs[key]) for key in RETRIEVAL_SYSTEMS if key in runs}
-    precisions = {key: values["map"] for key, values in by_topic.items()}
-    leads = {key: precisions[fusion] - values for key, values in precisions.items() if key != fusion}
-    family = families((topic, texts[topic]) for topic in evaluator.topics)
-    p_values = holm({key: paired_p(lead, family) for key, lead in leads.items()})
-    samples = np.random.default_rng(0).choice(precisions[fusion], (1000, len(judgments))).mean(axis=1)
-    return summarise(by_topic[fusion]) | {
-        "map_interval": np.quantile(samples, [0.025, 0.975]).tolist(),
+    precisions = {key: measures["map"] for key, measures in by_topic.items()}
+    topic_families = families((topic, texts[topic]) for topic in evaluator.topics)
+    units = [groups[topic] or family for topic, family in zip(evaluator.topics, topic_families, strict=True)]
+    _, unit_numbers = np.unique(units, return_inverse=True)
+    return {
+        **summarise(by_topic[fusion]),
+        "map_interval": mean_estimate(Tally.of(precisions[fusion], unit_numbers)).interval,
         "fusion": fusion,
         "topics": len(judgments),
-        "systems": {key: summarise(values) for key, values in by_topic.items()},
-        "comparisons": {
-            key: {
-                "lead": lead.mean(),
-                "wins": int((lead > 0).sum()),
-                "losses": int((lead < 0).sum()),
-                "p": p_values[key],
-            }
-            for key, lead in leads.items()
-        },
-        "by_topic": [
-            {"topic": topic, **{key: float(values[place]) for key, values in precisions.items()}}
-            for place, topic in enumerate(evaluator.topics)
-        ],
+        "systems": {key: summarise(measures) for key, measures in by_topic.items()},
+        "comparisons": _comparisons(precisions, fusion, topic_families),
+        "by_topic": [_topic_row(topic, place, precisions) for place, topic in enumerate(evaluator.topics)],
+        "judgments": judged_by,
     }
+
+
+def _answers_of_each_system(pipeline: Pipeline, query: Query) -> Iterator[tuple[str, Fused]]:
+    """The scores of the systems that the pipeline has, and that read some part of `query`."""
+    available = pipeline.ensemble.systems if pipeline.ensemble else ["mlr"]
+    for key, system in RETRIEVAL_SYSTEMS.items():
+        if system.system in available:
+            fused = query.fuse(system.fusion, system.parts, system.system)
+            if fused:
+                yield key, fused
+
+
+def _comparisons(
+    precisions: dict[str, np.ndarray], fusion: str, topic_families: Sequence[str]
+) -> dict[str, SystemComparison]:
+    """`fusion` against each other system, from their average `precisions` (topics,)."""
+    leads = {key: precisions[fusion] - values for key, values in precisions.items() if key != fusion}
+    p_values = holm({key: paired_p(lead, topic_families) for key, lead in leads.items()})
+    return {
+        key: {
+            "lead": float(lead.mean()),
+            "wins": int((lead > 0).sum()),
+            "losses": int((lead < 0).sum()),
+            "p": p_values[key],
+        }
+        for key, lead in leads.items()
+    }
+
+
+def _topic_row(topic: str, place: int, precisions: dict[str, np.ndarray]) -> dict[str, str | float]:
+    return {"topic": topic, **{key: float(values[place]) for key, values in precisions.items()}}

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -10,6 +10,17 @@ from duoscope.data.collection import Collection
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+
+class OneVersusRest(NamedTuple):
+    """One class as a yes-or-no question. Each mask is (n,), and a row may be in neither of a pair."""
+
+    #: The truth.
+    positive: np.ndarray
+    negative: np.ndarray
+    #: The model's answer. An abstention is neither.
+    called: np.ndarray
+    ruled_out: np.ndarray
 
 
 class Task(ABC):
@@ -24,6 +35,10 @@ class Task(ABC):
 
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes = list(classes)
+
+    def with_classes(self, more: Sequence[str]) -> Self:
+        """The same kind of task, with `more` classes after its own."""
+        return type(self)([*self.classes, *more])
 
     @abstractmethod
     def targets(self, rows: Collection) -> np.ndarray:
@@ -57,3 +72,11 @@ class Task(ABC):
     @abstractmethod
     def scores(self, targets: np.ndarray, decisions: np.ndarray) -> dict[str, float]:
         """The few figures by which fits are compared, such as those of cross-validation. Higher is better."""
+
+    @abstractmethod
+    def one_versus_rest(self, targets: np.ndarray, decisions: np.ndarray, position: int) -> OneVersusRest:
+        """The outcomes for the class at `position`, from which its precision, recall and the like are measured."""
+
+    @abstractmethod
+    def confusion(self, targets: np.ndarray, decisions: np.ndarray) -> np.ndarray:
+        """(m, m + 1) counts of the rows by true class and by answer. The last column is for abstentions."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from duoscope.data.collection import Collection
-from duoscope.tasks.base import Task
+from duoscope.tasks.base import OneVersusRest, Task
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -59,6 +59,17 @@ class Multiclass(Task):
         occurs = actual_and_called > 0
         f1 = 2 * hits[occurs] / actual_and_called[occurs]
         return {"accuracy": float(right.mean()), "macro_f1": float(f1.mean())}
+
+    def one_versus_rest(self, targets: np.ndarray, decisions: np.ndarray, position: int) -> OneVersusRest:
+        positive = targets == position
+        called = decisions == position
+        return OneVersusRest(positive, ~positive, called, ruled_out=~called & (decisions != NO_ANSWER))
+
+    def confusion(self, targets: np.ndarray, decisions: np.ndarray) -> np.ndarray:
+        count = len(self.classes)
+        confusion = np.zeros((count, count + 1), int)
+        np.add.at(confusion, (targets, np.where(decisions == NO_ANSWER, count, decisions)), 1)
+        return confusion
 
     def _count(self, positions: np.ndarray) -> np.ndarray:
         """(m,) how often each class occurs in targets or decisions."""

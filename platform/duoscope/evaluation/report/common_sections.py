@@ -1,11 +1,13 @@
 """The parts of a report that any classifier has."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import yaml
 
 from duoscope.data.collection import SPLITS, Collection
+from duoscope.data.privacy.paths import hide_paths
 from duoscope.evaluation.report.document import Cell, Report, Section, Table, estimate, number
+from duoscope.results.metrics import ClassificationMetrics, Subgroup
 
 _PER_CLASS = {
     "precision": "Precision",
@@ -16,59 +18,83 @@ _PER_CLASS = {
 }
 
 
-def add_classification(report: Report, metrics: dict[str, Any], rows: str) -> None:
-    """`metrics` is from `score_predictions`; `rows` says which rows they are on."""
+def add_classification(report: Report, metrics: ClassificationMetrics, described: str) -> None:
+    """Add the headline figures and the tables of `metrics`. `described` names their rows, such as "test rows"."""
     report.headlines += [
         ("Accuracy", estimate(metrics, "accuracy")),
         ("Macro-F1", estimate(metrics, "macro_f1")),
         ("Coverage", number(metrics["coverage"], detail="share not unfamiliar")),
     ]
-    classes = metrics["per_class"]
-    per_class = [[name, f"{m['rows']:,}", *(estimate(m, key) for key in _PER_CLASS)] for name, m in classes.items()]
-    confusion = [
-        [name, *(Cell(str(count or ""), heat=(count / max(sum(counts), 1)) ** 0.5) for count in counts)]
-        for name, counts in zip(classes, metrics["confusion"], strict=True)
-    ]
-    reliability = [
-        [
-            f"{b['from']:.1f} to {b['from'] + 0.1:.1f}",
-            f"{b['rows']:,}",
-            *(number(b[key], bar=b[key]) for key in ("confidence", "accuracy")),
-        ]
-        for b in metrics["reliability"]
-    ]
     report.sections += [
-        Section(
-            "Classes",
-            f"On {metrics['rows']:,} {rows} in {metrics['groups']:,} groups. An unfamiliar row counts as a mistake. "
-            "The small figures are 95% intervals, from resampling the groups.",
-            [Table(["Class", "Rows", *_PER_CLASS.values()], per_class)],
-        ),
-        Section(
-            "Confusion matrix",
-            "A row for each true class, and a column for each answer.",
-            [Table(["", *classes, "unfamiliar"], confusion)],
-        ),
-        Section(
-            "Calibration",
-            "Where probabilities can be trusted, accuracy matches confidence. "
-            f"The expected calibration error is {metrics['calibration_error']:.3f}.",
-            [Table(["Top probability", "Rows", "Mean confidence", "Accuracy"], reliability)],
-        ),
+        _classes_section(metrics, described),
+        _confusion_section(metrics),
+        _calibration_section(metrics),
     ]
-    for column, values in metrics["by"].items():
-        cells = [[value, f"{m['rows']:,}", number(m["accuracy"], bar=m["accuracy"])] for value, m in values.items()]
-        report.sections.append(Section(f"Accuracy by {column}", tables=[Table([column, "Rows", "Accuracy"], cells)]))
+
+
+def _classes_section(metrics: ClassificationMetrics, described: str) -> Section:
+    rows = []
+    for name, measured in metrics["per_class"].items():
+        rows.append([name, f"{measured['rows']:,}", *(estimate(measured, key) for key in _PER_CLASS)])
+    if metrics["named_groups"]:
+        sample = f"On {metrics['rows']:,} {described} in {metrics['groups']:,} groups."
+        intervals = "The small figures are 95% intervals, which allow for a group's rows being right or wrong together."
+    else:
+        sample = f"On {metrics['rows']:,} {described}, none of which has a named group."
+        intervals = "The small figures are 95% intervals, which take each row to be from another patient."
+    text = f"{sample} An unfamiliar row counts as a mistake, in specificity too. {intervals}"
+    return Section("Classes", text, [Table(["Class", "Rows", *_PER_CLASS.values()], rows)])
+
+
+def _confusion_section(metrics: ClassificationMetrics) -> Section:
+    classes = list(metrics["per_class"])
+    rows = []
+    for name, counts in zip(classes, metrics["confusion"], strict=True):
+        total = max(sum(counts), 1)
+        # The square root keeps a few mistakes visible beside many right answers.
+        rows.append([name, *(Cell(str(count or ""), heat=(count / total) ** 0.5) for count in counts)])
+    text = "A row for each true class, and a column for each answer."
+    return Section("Confusion matrix", text, [Table(["", *classes, "unfamiliar"], rows)])
+
+
+def _calibration_section(metrics: ClassificationMetrics) -> Section:
+    rows = [
+        [
+            f"{tenth['from']:.1f} to {tenth['from'] + 0.1:.1f}",
+            f"{tenth['rows']:,}",
+            number(tenth["confidence"], bar=tenth["confidence"]),
+            number(tenth["accuracy"], bar=tenth["accuracy"]),
+        ]
+        for tenth in metrics["reliability"]
+    ]
+    text = (
+        "Where probabilities can be trusted, accuracy matches confidence. "
+        f"The expected calibration error is {metrics['calibration_error']:.3f}."
+    )
+    return Section("Calibration", text, [Table(["Top probability", "Rows", "Mean confidence", "Accuracy"], rows)])
+
+
+def subgroup_section(column: str, subgroups: Mapping[str, Subgroup]) -> Section:
+    """Accuracy for each value of a column. `purge` finds a value by this title, and as the first cell of its row."""
+    rows = [
+        [value, f"{subgroup['rows']:,}", number(subgroup["accuracy"], bar=subgroup["accuracy"])]
+        for value, subgroup in subgroups.items()
+    ]
+    return Section(f"Accuracy by {column}", tables=[Table([column, "Rows", "Accuracy"], rows)])
 
 
 def data_section(collection: Collection) -> Section:
+    """How many rows each class has in each split."""
     counts = {split: collection.where(collection.in_split(split)).label_counts for split in SPLITS}
-    rows = [[label, *(f"{counts[split].get(label, 0):,}" for split in SPLITS)] for label in collection.label_counts]
+    rows = []
+    for label in collection.label_counts:
+        rows.append([label, *(f"{counts[split].get(label, 0):,}" for split in SPLITS)])
     text = f"{len(collection):,} items, of which {collection.has('label').sum():,} have a label."
     tables = [Table(["Class", *SPLITS], rows)] if rows else []
     return Section("Data", f"{text} Fingerprint {collection.fingerprint()}.", tables)
 
 
-def job_section(job: dict[str, Any]) -> Section:
-    code = yaml.safe_dump(job, sort_keys=False, allow_unicode=True, default_flow_style=None)
-    return Section("Job", "Save this as a file, and `duoscope run` repeats the job.", code=code)
+def job_section(job: dict[str, object]) -> Section:
+    """The resolved job, as YAML, without the folders of its paths."""
+    code = yaml.safe_dump(hide_paths(job), sort_keys=False, allow_unicode=True, default_flow_style=None)
+    return Section("Job", "Save this as a file, and `duoscope run` repeats the job in this workspace.", code=code)

@@ -1,11 +1,13 @@
 """The retrieval paper's tables, for a pipeline's report."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import cast
 
 from duoscope.classify.ensemble import CASES, EVERYTHING, VISUAL, Ensemble
 from duoscope.classify.svm.selection import Setting, Surface, best_setting
 from duoscope.evaluation.report.document import Cell, Report, Section, Table, estimate, number
 from duoscope.evaluation.retrieval import DEPTH, RETRIEVAL_SYSTEMS
+from duoscope.results.metrics import ClassificationMetrics, RetrievalMetrics
 
 _SVMS = {VISUAL: "Combined (visual)", EVERYTHING: "Combined (visual + text)"}
 _COMBINERS = {
@@ -22,90 +24,93 @@ _MEASURES = {
     "bpref": "bpref",
 }
 _PRECISIONS = {"p5": "P@5", "p10": "P@10", "p20": "P@20"}
+_FORCED = "Accuracy of the most probable class, on the held-out rows that have what the classifier reads."
+#: The systems whose average precision is listed for each topic.
+_SHOWN_BY_TOPIC = ("blend", "mlr", "equal", "text", "visual_mlr")
 
 
 def _title(machine: str) -> str:
     return _SVMS.get(machine) or machine.removeprefix("timm/").split(".")[0]
 
 
-def add_classifiers(report: Report, ensemble: Ensemble, metrics: dict[str, Any] | None) -> None:
-    """Tables 1 to 3. Without held-out rows there are no `metrics`, and only the weights."""
-    weights = [
-        Table(
-            ["Class", *map(_title, members)],
-            [
-                [name, *(Cell(f"{weight:.2f}", heat=min(weight, 1)) for weight in row)]
-                for name, row in zip(ensemble.classes, ensemble.combiners["mlr", case].weights, strict=True)
-            ],
-            _CASES[case],
-        )
-        for case in CASES
-        if (members := ensemble.members("mlr", case))
-    ]
-    sections = [
-        Section(
-            "Table 2. MLR weights",
-            "How much each feature counts towards each class, fitted on the training rows, out of fold.",
-            weights,
-        )
-    ]
+def add_classifiers(report: Report, ensemble: Ensemble, metrics: ClassificationMetrics | None) -> None:
+    """Add Tables 1 to 3. Without held-out rows there are no `metrics`, and only the weights."""
     if metrics:
-        svms = [[_title(name), number(value, bar=value)] for name, value in metrics["svms"].items()]
-        combiners = [
-            [_COMBINERS[name], number(m["equal"]), number(m["mlr"]), number(m.get("product"))]
-            for name, m in metrics["combiners"].items()
-        ]
-        forced = "Accuracy of the most probable class, on the held-out rows that have what the classifier reads."
-        sections = [
-            Section("Table 1. Each feature's SVM", forced, [Table(["Feature", "Accuracy"], svms)]),
-            *sections,
-            Section(
-                "Table 3. Equal against MLR weights",
-                f"{forced} This pipeline answers by {ensemble.chosen}.",
-                [Table(["Features", "Equal", "MLR", "Product"], combiners)],
-            ),
-        ]
-    report.sections += sections
+        report.sections += [_svms_section(metrics), _weights_section(ensemble), _combiners_section(metrics, ensemble)]
+    else:
+        report.sections.append(_weights_section(ensemble))
 
 
-def add_retrieval(report: Report, metrics: dict[str, Any]) -> None:
-    systems = metrics["systems"]
+def _svms_section(metrics: ClassificationMetrics) -> Section:
+    rows = [[_title(machine), number(accuracy, bar=accuracy)] for machine, accuracy in metrics["svms"].items()]
+    return Section("Table 1. Each feature's SVM", _FORCED, [Table(["Feature", "Accuracy"], rows)])
 
-    def table(measures: dict[str, str], bars: bool) -> Table:
-        best = {key: max(values[key] for values in systems.values()) for key in measures}
-        rows = [
-            [
-                RETRIEVAL_SYSTEMS[name].title,
-                *(number(m[key], best=m[key] == best[key], bar=m[key] if bars else None) for key in measures),
-            ]
-            for name, m in systems.items()
-        ]
-        return Table(["System", *measures.values()], rows)
 
+def _weights_section(ensemble: Ensemble) -> Section:
+    tables = []
+    for case in CASES:
+        members = ensemble.members("mlr", case)
+        if not members:
+            continue
+        rows = []
+        for name, weights in zip(ensemble.classes, ensemble.combiners["mlr", case].weights, strict=True):
+            rows.append([name, *(Cell(f"{weight:.2f}", heat=min(weight, 1)) for weight in weights)])
+        tables.append(Table(["Class", *map(_title, members)], rows, _CASES[case]))
+    text = "How much each feature counts towards each class, fitted on the training rows, out of fold."
+    return Section("Table 2. MLR weights", text, tables)
+
+
+def _combiners_section(metrics: ClassificationMetrics, ensemble: Ensemble) -> Section:
+    rows = [
+        [_COMBINERS[name], number(accuracy["equal"]), number(accuracy["mlr"]), number(accuracy.get("product"))]
+        for name, accuracy in metrics["combiners"].items()
+    ]
+    text = f"{_FORCED} This pipeline answers by {ensemble.chosen}."
+    return Section("Table 3. Equal against MLR weights", text, [Table(["Features", "Equal", "MLR", "Product"], rows)])
+
+
+def add_retrieval(report: Report, metrics: RetrievalMetrics) -> None:
+    """Add MAP as a headline, Table 4, and the comparison of the fusions."""
     text = f"On {metrics['topics']} topics, to a depth of {DEPTH:,}, by trec_eval's measures."
     if metrics["judgments"] == "same class":
         text += (
             " No topics were given, so these are rule-made: each is a held-out item, and the labelled items of its"
             " class in other groups count as relevant. Give --topics and --qrels to measure real queries."
         )
+    tables = [_systems_table(metrics, _MEASURES, bars=False), _systems_table(metrics, _PRECISIONS, bars=True)]
     report.headlines.append((f"MAP ({metrics['fusion']})", estimate(metrics, "map")))
-    report.sections.append(Section("Table 4. Retrieval", text, [table(_MEASURES, False), table(_PRECISIONS, True)]))
-    report.sections.append(_comparison_section(metrics))
+    report.sections += [Section("Table 4. Retrieval", text, tables), _comparison_section(metrics)]
 
 
-def _comparison_section(metrics: dict[str, Any]) -> Section:
+def _systems_table(metrics: RetrievalMetrics, titles: Mapping[str, str], *, bars: bool) -> Table:
+    """A row for each system, and a column for each measure in `titles`, whose best value is marked."""
+    systems = cast(Mapping[str, Mapping[str, float]], metrics["systems"])
+    best = {key: max(values[key] for values in systems.values()) for key in titles}
+    rows = []
+    for name, values in systems.items():
+        cells = [
+            number(values[key], best=values[key] == best[key], bar=values[key] if bars else None) for key in titles
+        ]
+        rows.append([RETRIEVAL_SYSTEMS[name].title, *cells])
+    return Table(["System", *titles.values()], rows)
+
+
+def _comparison_section(metrics: RetrievalMetrics) -> Section:
     leads = [
         [
             RETRIEVAL_SYSTEMS[name].title,
-            f"{m['lead']:+.3f}",
-            str(m["wins"]),
-            str(m["losses"]),
-            number(m["p"], best=m["p"] < 0.05),
+            f"{comparison['lead']:+.3f}",
+            str(comparison["wins"]),
+            str(comparison["losses"]),
+            number(comparison["p"], best=comparison["p"] < 0.05),
         ]
-        for name, m in metrics["comparisons"].items()
+        for name, comparison in metrics["comparisons"].items()
     ]
-    shown = [name for name in ("blend", "mlr", "equal", "text", "visual_mlr") if name in metrics["systems"]]
-    topics = [[row["topic"], *(number(row[name], heat=row[name]) for name in shown)] for row in metrics["by_topic"]]
+    shown = [name for name in _SHOWN_BY_TOPIC if name in metrics["systems"]]
+    topics = []
+    for row in metrics["by_topic"]:
+        precisions = [float(row[name]) for name in shown]
+        topics.append([row["topic"], *(number(precision, heat=precision) for precision in precisions)])
     return Section(
         "Fusions compared",
         f"How far {metrics['fusion']} leads each other system in MAP, and on how many topics it wins and loses. p is "
@@ -118,6 +123,7 @@ def _comparison_section(metrics: dict[str, Any]) -> Section:
 
 
 def surfaces_section(surfaces: dict[str, Surface], folds: int) -> Section:
+    """Each SVM's cross-validated accuracy, for every setting that was tried."""
     text = (
         f"Accuracy in grouped {folds}-fold cross-validation on the training rows. The chosen setting is bold, and the "
         "colour fades over five points below it. A dash marks a setting dropped after its first folds. "
@@ -127,13 +133,18 @@ def surfaces_section(surfaces: dict[str, Surface], folds: int) -> Section:
 
 
 def _surface_table(machine: str, surface: Surface) -> Table:
-    gammas, costs = (sorted(set(values)) for values in zip(*surface, strict=True))
+    gammas = sorted({gamma for gamma, _ in surface})
+    costs = sorted({cost for _, cost in surface})
     best = best_setting(surface)
+    best_score = surface[best] or 0
 
     def cell(setting: Setting) -> Cell:
-        if (score := surface.get(setting)) is None:
+        score = surface.get(setting)
+        if score is None:
             return Cell("-" if setting in surface else "")
-        return number(score, heat=max(0, 1 - ((surface[best] or 0) - score) / 0.05), best=setting == best)
+        return number(score, heat=max(0, 1 - (best_score - score) / 0.05), best=setting == best)
 
-    rows = [[f"{gamma:g}", *(cell((gamma, cost)) for cost in costs)] for gamma in gammas]
+    rows = []
+    for gamma in gammas:
+        rows.append([f"{gamma:g}", *(cell((gamma, cost)) for cost in costs)])
     return Table(["gamma", *(f"C {cost:g}" for cost in costs)], rows, _title(machine))

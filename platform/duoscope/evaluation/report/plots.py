@@ -2,15 +2,21 @@
 
 import io
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
 from duoscope.evaluation.report.document import Figure
-from duoscope.host.workspace import workspace
+from duoscope.host.environment import environment
+from duoscope.host.workspace import home
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _STYLE = {
     "text.parse_math": False,  # a class name is text, dollar signs and all
@@ -25,25 +31,40 @@ _STYLE = {
 
 
 @contextmanager
-def plot(figures: list[Figure], caption: str, size: tuple[float, float] = (4.4, 2.9)) -> Iterator[Any]:
+def plot(figures: list[Figure], caption: str, size: tuple[float, float] = (4.4, 2.9)) -> Iterator["Axes"]:
     """Yield axes to draw on, then add the drawing to `figures`."""
-    os.environ.setdefault("MPLCONFIGDIR", str(workspace("cache", "matplotlib")))  # not in the user's home
+    _import_matplotlib()
     import matplotlib
     from matplotlib.figure import Figure as Canvas
 
+    file = io.BytesIO()
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         canvas = Canvas(figsize=size, layout="constrained")
         yield canvas.subplots()
-        canvas.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+        canvas.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
     figures.append(Figure(file.getvalue(), caption, "image/svg+xml"))
+
+
+def _import_matplotlib() -> None:
+    """Its first import writes a cache of fonts, which belongs in the workspace and not in the user's home.
+
+    Where it cannot write that folder, it uses a temporary one.
+    """
+    if "matplotlib.figure" not in sys.modules:
+        folder = os.environ.get("MPLCONFIGDIR") or str(home() / "cache" / "matplotlib")
+        with environment({"MPLCONFIGDIR": folder}):
+            import_module("matplotlib.figure")
 
 
 def picture(panels: Sequence[Image.Image], caption: str, shows: str, side: int = 160) -> Figure:
     """Images side by side, all made from the one with the digest `shows`."""
-    sheet = Image.new("RGB", (len(panels) * (side + 2) - 2, side), "white")
+    gap = 2
+    sheet = Image.new("RGB", (len(panels) * (side + gap) - gap, side), "white")
     for position, panel in enumerate(panels):
-        sheet.paste(panel.convert("RGB").resize((side, side), Image.Resampling.BICUBIC), (position * (side + 2), 0))
-    sheet.save(file := io.BytesIO(), "JPEG", quality=85)
+        square = panel.convert("RGB").resize((side, side), Image.Resampling.BICUBIC)
+        sheet.paste(square, (position * (side + gap), 0))
+    file = io.BytesIO()
+    sheet.save(file, "JPEG", quality=85)
     return Figure(file.getvalue(), caption, "image/jpeg", shows)
 
 

@@ -34,7 +34,7 @@ def embed(reference: str | Path, data: DataSettings, out: Path, *, force: bool =
     with output_file(out, VECTORS, [data.path, model.files.folder], force=force) as scratch:
         collection = load_collection(data)
         record_catalogue(model.family, collection)
-        extraction = Extraction(collection, model.features(), model.preprocessing)
+        extraction = model.extraction(collection)
         extracted = fill_cache(extraction)
         features = [feature for feature in model.features() if extraction.present(feature).any()]
         _write_vectors(scratch, extraction, features)

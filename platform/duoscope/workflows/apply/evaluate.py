@@ -1,7 +1,7 @@
 """`evaluate`: a model's metrics and report, on rows that it was not fitted on."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -10,88 +10,121 @@ from duoscope.config.jobs.base import DataSettings
 from duoscope.config.jobs.evaluate import Evaluation
 from duoscope.data.collection import Collection
 from duoscope.data.load import load_collection
+from duoscope.data.privacy.catalogue import record_catalogue, with_sources
+from duoscope.data.privacy.paths import public_name, restore_paths
 from duoscope.data.splits import resolve_leaks
+from duoscope.data.topics import Judgments, Topic
 from duoscope.errors import DuoscopeError
+from duoscope.evaluation.classification import require_columns
+from duoscope.evaluation.labels import map_labels, require_matched_labels, unknown_labels
 from duoscope.evaluation.report.document import Report
 from duoscope.evaluation.retrieval import read_judged_topics
-from duoscope.features.extraction import Extraction
 from duoscope.host.progress import notice, step
 from duoscope.host.workspace import job_lock
 from duoscope.models.base import Model
 from duoscope.models.pipeline import Pipeline
-from duoscope.workflows.apply.held_out import assess_network, assess_pipeline, unseen_rows
+from duoscope.results.metrics import EvaluateResult, HeldOutMetrics
+from duoscope.workflows.apply.held_out import UnseenRows, assess_network, assess_pipeline, unseen_rows
 from duoscope.workflows.recording import record_results, start_run
 from duoscope.workflows.registry.resolve import load
 
+if TYPE_CHECKING:
+    from duoscope.models.network import Network
+
 
 @job_lock()
-def evaluate(reference: str | Path, settings: Evaluation) -> dict[str, Any]:
+def evaluate(reference: str | Path, settings: Evaluation) -> EvaluateResult:
+    """Measure a model on the data and topics of `settings`, and record that as a run."""
     model = load(reference, settings.threshold)
-    return _evaluate_pipeline(model, settings) if isinstance(model, Pipeline) else _evaluate_network(model, settings)
+    topics = read_judged_topics(settings, model.require_index().items) if settings.topics else None
+    collection = map_labels(_read_rows(model, settings.data), model.classes, settings)
+    unseen = unseen_rows(model, collection)
+    if settings.data or not topics:
+        _require_rows(model, collection, unseen)
+    _check_labels_and_columns(model, collection.where(unseen.mask), settings)
+    record_catalogue(model.family, collection)  # so that `purge` finds what is cached from here on
 
-
-def _evaluate_network(model: Any, settings: Evaluation) -> dict[str, Any]:
-    if settings.topics:
-        raise DuoscopeError(f"{model.name} is a network, which has no index to search for topics.")
-    collection = load_collection(data := settings.data or DataSettings.parse(model.job["data"]))
-    collection = collection.where(collection.has("image"))
-    if not settings.data:
-        collection = resolve_leaks(collection, data)[0]
-        collection = collection.with_column("split", model.splits.lookup(collection))
-    rows, described, left_out = unseen_rows(model, collection)
-    require_rows(model, collection, rows, left_out)
-    with step("Evaluating"):
-        report = start_report(model, collection, left_out)
-        metrics = assess_network(model, report, collection.where(rows), described, settings.by)
-    return record_evaluation(model, settings, collection, metrics | {"left_out": left_out}, report)
-
-
-def _evaluate_pipeline(pipeline: Pipeline, settings: Evaluation) -> dict[str, Any]:
-    topics = read_judged_topics(settings, pipeline.index.items)
-    collection = load_collection(settings.data) if settings.data else pipeline.index.items
-    rows, described, left_out = unseen_rows(pipeline, collection)
-    if not topics or settings.data:
-        require_rows(pipeline, collection, rows, left_out)
-
-    items = collection.where(rows)
-    if settings.data:
-        extraction = Extraction(items, pipeline.features(), pipeline.preprocessing)
-        fill_cache(extraction)
-        vectors = extraction.vectors(pipeline.features(), pipeline.ood_detector)
+    report = _start_report(model, collection, unseen)
+    if model.has_index:
+        metrics = _measure_pipeline(cast(Pipeline, model), report, collection, unseen, topics, settings)
     else:
-        vectors = pipeline.indexed_vectors(np.flatnonzero(rows))
+        metrics = _measure_network(cast("Network", model), report, collection, unseen, settings)
 
-    with step("Evaluating"):
-        report = start_report(pipeline, collection, left_out)
-        metrics = assess_pipeline(pipeline, report, items, vectors, described, topics, settings.fusion, settings.by)
-    return record_evaluation(pipeline, settings, collection, metrics | {"left_out": left_out}, report)
+    job = settings.model_dump(mode="json") | {"model": model.name}
+    with start_run(model.family, "evaluate", job, collection).active() as run:
+        place = record_results(run, {**metrics, "left_out": unseen.left_out}, report, collection)
+    return {"model": model.name, "run_id": run.id, "report": place, **metrics, "left_out": unseen.left_out}
 
 
-def require_rows(model: Model, collection: Collection, rows: np.ndarray, left_out: int) -> None:
+def _read_rows(model: Model, data: DataSettings | None) -> Collection:
+    """The given data, or else the model's own, in the splits that it had for the model."""
+    if model.has_index:
+        return load_collection(data) if data else with_sources(model.require_index().items)
+    if data:
+        return _with_images(load_collection(data))
+    own_data = DataSettings.parse(restore_paths(model.job["data"]))
+    collection, _ = resolve_leaks(_with_images(load_collection(own_data)), own_data)
+    return collection.with_column("split", model.splits.lookup(collection))
+
+
+def _with_images(collection: Collection) -> Collection:
+    """A network reads nothing else."""
+    return collection.where(collection.has("image"))
+
+
+def _require_rows(model: Model, collection: Collection, unseen: UnseenRows) -> None:
     model.require_classifier()
-    if not rows.any():
-        reason = f"{model.name} was fitted on the images or groups of all {left_out:,}" if left_out else "it has none"
-        raise DuoscopeError(f"Evaluation needs labelled test rows from {collection.source}, but {reason}.")
-    if (collection.where(rows).targets(model.classes) < 0).all():
-        raise DuoscopeError(f"No label in {collection.source} is one of the model's: {', '.join(model.classes)}.")
+    if unseen.mask.any():
+        return
+    reason = "it has none"
+    if unseen.left_out:
+        reason = f"{model.name} was fitted on the images or groups of all {unseen.left_out:,}"
+    raise DuoscopeError(f"Evaluation needs labelled test rows from {collection.source}, but {reason}.")
 
 
-def start_report(model: Model, collection: Collection, left_out: int) -> Report:
-    report = Report(model.name, f"Evaluated on {Path(collection.source).name}.")
-    if left_out:
-        report.notes.append(f"{left_out:,} rows were left out: the model was fitted on their image or group.")
-        notice(f"{report.notes[-1]} If another site's groups only share their names, give --set data.site=NAME.")
+def _check_labels_and_columns(model: Model, rows: Collection, settings: Evaluation) -> None:
+    if not model.classes or not len(rows):  # only topics are measured
+        return
+    declared_unknown = list(settings.unknown)
+    if not settings.data:
+        # A class that only the model's own held-out rows had is no other name for one that it learned.
+        own = np.array([split is not None for split in model.splits.lookup(rows)], bool)
+        declared_unknown += unknown_labels(rows.where(own), model.classes)
+    require_matched_labels(rows, model.classes, declared_unknown)
+    advice = "" if settings.data else "A column that identifies a person is not in the model: give the data."
+    require_columns(rows, settings.by, advice)
+
+
+def _start_report(model: Model, collection: Collection, unseen: UnseenRows) -> Report:
+    report = Report(public_name(model.name), f"Evaluated on {Path(collection.source).name}.")
+    if unseen.left_out:
+        note = f"{unseen.left_out:,} rows were left out: the model was fitted on their image or group."
+        report.notes.append(note)
+        notice(f"{note} If another site's groups only share their names, give --set data.site=NAME.")
     return report
 
 
-def record_evaluation(
-    model: Model, settings: Evaluation, collection: Collection, metrics: dict[str, Any], report: Report
-) -> dict[str, Any]:
-    described = settings.model_dump(mode="json") | {"model": model.name}
-    with start_run(model.family, "evaluate", described, collection).active() as run:
-        return {
-            "model": model.name,
-            "run_id": run.id,
-            "report": record_results(run, metrics, report),
-            **metrics,
-        }
+def _measure_pipeline(
+    pipeline: Pipeline,
+    report: Report,
+    collection: Collection,
+    unseen: UnseenRows,
+    topics: tuple[list[Topic], Judgments] | None,
+    settings: Evaluation,
+) -> HeldOutMetrics:
+    items = collection.where(unseen.mask)
+    if settings.data:
+        extraction = pipeline.extraction(items)
+        fill_cache(extraction)
+        vectors = pipeline.classifier.encode_extraction(extraction)
+    else:
+        vectors = pipeline.indexed_vectors(np.flatnonzero(unseen.mask))
+    with step("Evaluating"):
+        return assess_pipeline(pipeline, report, items, vectors, unseen.described, topics, settings.fusion, settings.by)
+
+
+def _measure_network(
+    network: "Network", report: Report, collection: Collection, unseen: UnseenRows, settings: Evaluation
+) -> HeldOutMetrics:
+    with step("Evaluating"):
+        return assess_network(network, report, collection.where(unseen.mask), unseen.described, settings.by)

@@ -1,56 +1,78 @@
 """Measuring a model on held-out rows and topics, for the reports of `build`, `train` and `evaluate`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from duoscope.cluster.executors.extract import extract_all
+from duoscope.cluster.executors.extract import fill_cache
 from duoscope.config.search import DEFAULT_FUSION
 from duoscope.data.collection import Collection
+from duoscope.data.privacy.findings import shareable_breakdowns
 from duoscope.data.topics import Judgments, Topic
 from duoscope.data.vectors import Vectors
 from duoscope.evaluation.classification import score_predictions
-from duoscope.evaluation.combiners import compare_classifiers
-from duoscope.evaluation.report.common_sections import add_classification
+from duoscope.evaluation.combiners import ClassifierComparison
+from duoscope.evaluation.labels import describe_unknown_labels
+from duoscope.evaluation.report.common_sections import add_classification, subgroup_section
 from duoscope.evaluation.report.document import Report
 from duoscope.evaluation.report.pipeline_sections import add_classifiers, add_retrieval
 from duoscope.evaluation.retrieval import ask_topics, class_topics, compare_systems
+from duoscope.host.progress import notice
 from duoscope.models.base import Model
 from duoscope.models.pipeline import Pipeline
+from duoscope.models.predictions import Predictions
+from duoscope.results.metrics import ClassificationMetrics, HeldOutMetrics, RetrievalMetrics
 
 if TYPE_CHECKING:
     from duoscope.models.network import Network
 
 
-def held_out_rows(collection: Collection) -> tuple[np.ndarray, str]:
-    """(n,) the labelled test rows, or val rows if there are no test rows; and which of the two they are."""
-    split = "test" if (collection.in_split("test") & collection.has("label")).any() else "val"
-    return collection.in_split(split) & collection.has("label"), f"{split} rows"
+class UnseenRows(NamedTuple):
+    """The rows of a collection on which a model can fairly be measured."""
+
+    #: (n,)
+    mask: np.ndarray
+    #: What to call them: "test rows", "val rows" or "rows".
+    described: str
+    #: How many more there would be, had the model not been fitted on their image or group.
+    left_out: int
 
 
-def unseen_rows(model: Model, collection: Collection, *, kept: bool = False) -> tuple[np.ndarray, str, int]:
-    """(n,) the rows to evaluate on, what to call them, and how many were left out as fitted on.
+def unseen_rows(model: Model, collection: Collection, *, kept: bool = False) -> UnseenRows:
+    """The labelled held-out rows of `collection`, less those that `model` was fitted on.
 
-    None is left out of a leaking split that the user chose to have `kept`.
+    Args:
+        kept: The user chose to keep a split that leaks, so no row is left out.
     """
-    rows, described = held_out_rows(collection) if collection.has("split").any() else (collection.has("label"), "rows")
+    held_out, described = _held_out_rows(collection)
+    if kept:
+        return UnseenRows(held_out, described, left_out=0)
     seen = np.isin(np.array(model.splits.lookup(collection), object), model.fitted_splits)
-    seen &= not kept
-    return rows & ~seen, described, int((rows & seen).sum())
+    return UnseenRows(held_out & ~seen, described, left_out=int((held_out & seen).sum()))
+
+
+def _held_out_rows(collection: Collection) -> tuple[np.ndarray, str]:
+    """The labelled test rows; failing those, the val rows; or in a collection without splits, every labelled row."""
+    labelled = collection.has("label")
+    if not collection.has("split").any():
+        return labelled, "rows"
+    split = "test" if (collection.in_split("test") & labelled).any() else "val"
+    return collection.in_split(split) & labelled, f"{split} rows"
 
 
 def assess_network(
     model: "Network", report: Report, items: Collection, described: str, by: Sequence[str] = ()
-) -> dict[str, Any]:
-    """Measure the network on held-out `items`, adding what it finds to `report`."""
+) -> HeldOutMetrics:
+    """Measure the network on held-out `items`, each of which has an image, and add what it finds to `report`."""
     from duoscope.evaluation.report.network_sections import latent_section, picture_sections
 
-    extracted = extract_all(model.feature, items, model.preprocessing)
-    predictions = model.predict_extracted(extracted)
-    classification = score_predictions(items, predictions, model.classes, by)
-    add_classification(report, classification, described)
-    report.sections += [*picture_sections(model, items, predictions), latent_section(model, items, extracted)]
+    extraction = model.extraction(items)
+    fill_cache(extraction)
+    predictions = model.predict_extraction(extraction)
+    classification = _assess_predictions(model, report, items, predictions, described, by)
+    report.sections += picture_sections(model, items, predictions)
+    report.sections.append(latent_section(model, items, extraction.extracted(model.feature, np.arange(len(items)))))
     return {"classification": classification, "retrieval": None}
 
 
@@ -63,20 +85,47 @@ def assess_pipeline(
     topics: tuple[list[Topic], Judgments] | None,
     fusion: str = DEFAULT_FUSION,
     by: Sequence[str] = (),
-) -> dict[str, Any]:
-    """Measure the pipeline on held-out `items` and on `topics`, adding what it finds to `report`."""
-    classification = retrieval = None
+) -> HeldOutMetrics:
+    """Measure the pipeline on held-out `items` with their `vectors`, and on `topics`, and add that to `report`."""
+    classification = None
+    if pipeline.ensemble and len(items):
+        predictions = pipeline.predict_vectors(vectors)
+        classification = _assess_predictions(pipeline, report, items, predictions, described, by)
+        comparison = ClassifierComparison(pipeline.ensemble, pipeline.task, vectors, pipeline.task.targets(items))
+        classification["svms"] = comparison.svms()
+        classification["combiners"] = comparison.combiners()
     if pipeline.ensemble:
-        if len(items):
-            classification = score_predictions(items, pipeline.predict_vectors(vectors), pipeline.classes, by)
-            classification |= compare_classifiers(pipeline.ensemble, vectors, items.targets(pipeline.classes))
-            add_classification(report, classification, described)
         add_classifiers(report, pipeline.ensemble, classification)
+
+    retrieval = None
     if topics:
-        retrieval = compare_systems(pipeline, ask_topics(pipeline, topics[0]), topics[1], fusion)
-    elif classification and (made := class_topics(pipeline, items, vectors))[0]:
-        retrieval = compare_systems(pipeline, *made, fusion)
+        given_topics, judgments = topics
+        retrieval = compare_systems(pipeline, ask_topics(pipeline, given_topics), judgments, fusion, "given")
+    elif classification:
+        retrieval = _same_class_retrieval(pipeline, items, vectors, fusion)
     if retrieval:
-        retrieval["judgments"] = "given" if topics else "same class"
         add_retrieval(report, retrieval)
     return {"classification": classification, "retrieval": retrieval}
+
+
+def _assess_predictions(
+    model: Model, report: Report, items: Collection, predictions: Predictions, described: str, by: Sequence[str]
+) -> ClassificationMetrics:
+    metrics = score_predictions(items, predictions, model.task, by)
+    if metrics["unknown_labels"]:
+        note = describe_unknown_labels(metrics, described)
+        report.notes.append(note)
+        notice(note)
+    add_classification(report, metrics, described)
+    for column, subgroups in shareable_breakdowns(metrics["by"], items).items():
+        report.sections.append(subgroup_section(column, subgroups))
+    return metrics
+
+
+def _same_class_retrieval(
+    pipeline: Pipeline, items: Collection, vectors: Vectors, fusion: str
+) -> RetrievalMetrics | None:
+    if not len(pipeline.index):
+        return None
+    topics, judgments = class_topics(pipeline, items, vectors)
+    return compare_systems(pipeline, topics, judgments, fusion, "same class") if topics else None

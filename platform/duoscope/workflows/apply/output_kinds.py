@@ -16,7 +16,7 @@ from duoscope.host.outputs import OutputKind
 
 #: The columns of a table of classifications that come before and after the classes' `p_NAME`.
 _FIRST_COLUMNS = ["id", "label", "unfamiliar"]
-_LAST_COLUMNS = ["model", "error"]
+_LAST_COLUMNS = ["model", "error", "frames"]
 _RUN_LINE = re.compile(r"\S+ Q0 \S+ \d+ \S+ duoscope-\S+\n")
 
 
@@ -34,7 +34,8 @@ def _holds_classifications(path: Path) -> bool:
 
 def _are_classification_columns(names: Sequence[str]) -> bool:
     probabilities = [name for name in names if name.startswith("p_")]
-    return bool(probabilities) and list(names) == [*_FIRST_COLUMNS, *probabilities, *_LAST_COLUMNS]
+    expected = [*_FIRST_COLUMNS, *probabilities, *_LAST_COLUMNS]
+    return bool(probabilities) and list(names) in (expected, expected[:-1])  # `frames` is new in 0.4.0
 
 
 def _holds_vectors(path: Path) -> bool:
