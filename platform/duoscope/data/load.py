@@ -7,6 +7,8 @@ import numpy as np
 
 from duoscope.config.jobs.base import DataSettings
 from duoscope.data.collection import Collection, Problem, normalise_label, refuse
+from duoscope.data.privacy.erasures import without_erased
+from duoscope.data.privacy.screening import announce, screen
 from duoscope.data.sources.detect import read_layout
 from duoscope.data.splits import SPLIT_NAMES
 from duoscope.data.survey import survey
@@ -16,7 +18,7 @@ from duoscope.host.progress import notice
 
 def load_collection(data: DataSettings) -> Collection:
     """The collection with each image's digest. Stops at a problem, unless it may be skipped."""
-    collection = read_collection(data)
+    collection = without_erased(read_collection(data))
     refuse(collection.source, row_problems(collection), "Mend those rows.")
     for note in collection.notes:
         notice(note)
@@ -29,7 +31,10 @@ def load_collection(data: DataSettings) -> Collection:
     bad = {problem.id for problem in problems}
     if len(bad) == len(collection):
         raise DuoscopeError(f"{collection.source} has no usable item.")
-    return collection.where(np.array([item not in bad for item in collection["id"]]))
+    collection = collection.where(np.array([item not in bad for item in collection["id"]]))
+    collection = screen(without_erased(collection), data)
+    announce(collection)
+    return collection
 
 
 def read_collection(data: DataSettings) -> Collection:

@@ -37,7 +37,7 @@ def inspection_report(collection: Collection, found: dict[str, Any], duplicates:
     ]
     return Report(
         collection.source.rpartition("/")[2],
-        f"What would be read from {collection.source}.",
+        "What a job would read from this collection.",
         [(name, Cell(f"{count:,}")) for name, count in counts.items()],
         found["notes"],
         list(filter(None, sections)),

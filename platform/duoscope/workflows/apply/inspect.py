@@ -10,6 +10,9 @@ from duoscope.data.audit.duplicates import Shortcut, duplicate_problems, find_du
 from duoscope.data.collection import SPLITS, Collection, Problem
 from duoscope.data.images.decode import split_frame
 from duoscope.data.load import read_collection, row_problems
+from duoscope.data.privacy.erasures import without_erased
+from duoscope.data.privacy.findings import shareable_findings
+from duoscope.data.privacy.screening import privacy_notes, privacy_summary, screen
 from duoscope.data.splits import find_leaks, leakage_groups
 from duoscope.data.survey import survey
 from duoscope.evaluation.report.inspection_sections import inspection_report
@@ -18,9 +21,13 @@ from duoscope.storage.model_format import fingerprint
 
 
 def inspect(data: DataSettings) -> dict[str, Any]:
-    listed = read_collection(data)
+    listed = without_erased(read_collection(data))
     found = survey(listed, data.site, closely=True)
-    collection, appearances = found.collection, found.appearances
+    collection = screen(without_erased(found.collection), data)
+    appearances = found.appearances
+    if len(collection) < len(found.collection):
+        by_id = dict(zip(found.collection["id"], appearances, strict=True))
+        appearances = [by_id[item] for item in collection["id"]]
     duplicates = find_duplicates(collection, appearances)
     names = leakage_groups(collection)
     shortcuts = find_shortcuts(collection, appearances, names)
@@ -56,13 +63,15 @@ def inspect(data: DataSettings) -> dict[str, Any]:
             for kind in ("exact", "near")
         },
         "shortcuts": [asdict(shortcut) for shortcut in shortcuts],
-        "notes": [*collection.notes, *_cautions(collection)],
+        "notes": [*collection.notes, *_cautions(collection), *privacy_notes(collection)],
+        **privacy_summary(collection),
         "problems": [vars(problem).copy() for problem in problems],
     }
     # One file for each collection, so that running it again leaves no older thumbnails behind.
     path = workspace("reports", "inspect") / f"{fingerprint(collection.source)}.html"
     with atomically(path) as scratch:
-        scratch.write_text(inspection_report(collection, result, duplicates).html(), encoding="utf-8")
+        report = inspection_report(collection, shareable_findings(result, collection), duplicates)
+        scratch.write_text(report.html(), encoding="utf-8")
     return result | {"report": str(path)}
 
 
