@@ -1,7 +1,7 @@
 """The commands over the registry and the MLflow store."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -9,6 +9,7 @@ from typer import Argument, Option
 from duoscope.cli import printing
 from duoscope.cli.options import DryRun, Json, Model, Regardless, data_at
 from duoscope.cli.printing import say, table
+from duoscope.results.registry import GcResult, ListedVersion
 
 app = typer.Typer()
 models = typer.Typer(help="List, promote, roll back, export and delete registered models.", no_args_is_help=True)
@@ -27,7 +28,9 @@ def list_models(json: Json = False) -> None:
 def promote(
     model: Annotated[str, Argument(help="NAME:3 or NAME@alias.")],
     data: Annotated[str | None, Option(help="Labelled rows to compare on, instead of its own val rows.")] = None,
-    force: Annotated[bool, Option("--force", help="Even if it is significantly worse than the champion.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Even if it lacks something, is worse, or cannot be compared.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Make a version the one that its plain NAME stands for. A server of that name follows."""
@@ -86,7 +89,7 @@ def ui(port: Annotated[int, Option(min=1, max=65535)] = 5000) -> None:
     run_ui(port)
 
 
-def _print_versions(rows: list[dict[str, Any]]) -> None:
+def _print_versions(rows: list[ListedVersion]) -> None:
     cells = [
         [
             f"{row['name']}:{row['version']}",
@@ -100,6 +103,13 @@ def _print_versions(rows: list[dict[str, Any]]) -> None:
     table(["model", "kind", "accuracy", "created", "aliases"], cells)
 
 
-def _print_freed(result: dict[str, Any]) -> None:
+def _print_freed(result: GcResult) -> None:
     table(["kind", "MB"], [[kind, f"{size / 1e6:,.1f}"] for kind, size in result["freed"].items()])
     say(f"{'Would free' if result['dry_run'] else 'Freed'} {result['bytes'] / 1e6:,.1f} MB.")
+    if result["kept"]:
+        say("These models and their caches were kept. The store does not list them, but nothing shows that they were")
+        say("deleted: mlflow.db may be new or an old copy. Restore it, or remove the folders that you do not want.")
+        for folder in result["kept"]:
+            say(f"  {folder}")
+    for model, reason in result["damaged"].items():
+        say(f"{model} is damaged, and was left as it is. {reason}")

@@ -17,6 +17,7 @@ from typing import Any, BinaryIO
 
 from duoscope.config.locations import as_s3, is_address
 from duoscope.errors import DuoscopeError
+from duoscope.host.environment import environment
 from duoscope.host.lru import SharedLru
 from duoscope.storage import archives
 from duoscope.storage.archives import Unreadable
@@ -51,10 +52,13 @@ def suffix(location: str) -> str:
     return posixpath.splitext(location)[1].lower()
 
 
+def aws_environment() -> dict[str, str]:
+    """Keeps an AWS client from asking the cloud's metadata address for credentials, unless the user allows it."""
+    return {"AWS_EC2_METADATA_DISABLED": os.environ.get("AWS_EC2_METADATA_DISABLED") or "true"}
+
+
 def filesystem(location: str) -> tuple[Any, str]:
     """The pyarrow file system that holds `location`, and the path within it."""
-    # The AWS SDK would otherwise ask the cloud's metadata address for a region and for credentials.
-    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     from pyarrow import fs
 
     if not is_remote(location):
@@ -68,7 +72,16 @@ def filesystem(location: str) -> tuple[Any, str]:
 def _s3(endpoint: str | None, region: str) -> Any:
     from pyarrow import fs
 
-    return fs.S3FileSystem(endpoint_override=endpoint, region=region, connect_timeout=10, request_timeout=60)
+    with environment(aws_environment()):  # the client reads it once, as it is made
+        return fs.S3FileSystem(endpoint_override=endpoint, region=region, connect_timeout=10, request_timeout=60)
+
+
+def unreachable(location: str, error: OSError) -> DuoscopeError:
+    """The error for a failed request to object storage."""
+    return DuoscopeError(
+        f"{location} cannot be reached: {error}. Check AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID "
+        "and AWS_SECRET_ACCESS_KEY."
+    )
 
 
 @contextmanager
@@ -88,10 +101,7 @@ def explained(location: str) -> Iterator[None]:
         raise Unreadable(MISSING) from None
     except OSError as error:
         if is_remote(location):  # not `Unreadable`: an outage must stop a job, not have its images skipped
-            raise DuoscopeError(
-                f"{location} cannot be reached: {error}. Check AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID "
-                "and AWS_SECRET_ACCESS_KEY."
-            ) from None
+            raise unreachable(location, error) from None
         raise Unreadable(f"the file cannot be read ({error.strerror or error})") from None
 
 

@@ -26,6 +26,10 @@ Arrays = dict[str, np.ndarray]
 Kind = Literal["pipeline", "network"]
 
 
+class DamagedFile(DuoscopeError):
+    """A file that was read, but whose content is not what was written."""
+
+
 class Manifest(BaseModel):
     format: int
     kind: Kind
@@ -57,6 +61,17 @@ def table_bytes(table: pa.Table) -> memoryview:
     with pa.ipc.new_file(sink, table.schema) as writer:
         writer.write_table(table.combine_chunks())
     return memoryview(sink.getvalue())
+
+
+def read_table(content: bytes | pa.Buffer) -> pa.Table:
+    """The table in an Arrow file's bytes, checked so that using it cannot fail later."""
+    try:
+        table = pa.ipc.open_file(content).read_all()
+        table.validate(full=True)
+        _ = table.column_names  # decodes them
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise DamagedFile(f"the file is damaged or cut short ({error})") from None
+    return table
 
 
 def map_table(path: Path) -> pa.Table:

@@ -1,10 +1,27 @@
 """MLflow runs and the model registry. This is the only code that imports MLflow."""
 
-import os
+from contextlib import AbstractContextManager
 
-# MLflow reads these on import, and its telemetry switch again before each event.
-os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
-os.environ["MLFLOW_MODEL_CATALOG_URI"] = ""
-os.environ["MLFLOW_DISABLE_AGENT_HINT"] = "1"
-os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+from duoscope.host.environment import environment
+from duoscope.storage.files import aws_environment
+
+
+def mlflow_environment() -> dict[str, str]:
+    """The variables that keep MLflow from calling home, from printing, and from taking over loggers."""
+    return aws_environment() | {
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "MLFLOW_MODEL_CATALOG_URI": "",
+        "MLFLOW_DISABLE_AGENT_HINT": "1",
+        "MLFLOW_CONFIGURE_LOGGING": "false",
+        "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+        "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    }
+
+
+def quiet_mlflow() -> AbstractContextManager[None]:
+    """MLflow reads those variables on import and again in each call, so both happen in this block."""
+    return environment(mlflow_environment())
+
+
+with quiet_mlflow():
+    import mlflow  # noqa: F401

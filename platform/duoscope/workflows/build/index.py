@@ -1,7 +1,8 @@
 """`index`: a pipeline's classifiers over another collection, or over its own with items added or removed."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,95 +11,151 @@ from duoscope.config.jobs.index import IndexJob
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.data.images.decode import split_frame
 from duoscope.data.load import load_collection
+from duoscope.data.privacy.screening import differs_from_indexed, privacy_summary
 from duoscope.data.vectors import Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.features.extraction import Extraction
 from duoscope.features.thumbnail import THUMBNAILS
 from duoscope.host.progress import step
 from duoscope.models.pipeline import Pipeline
+from duoscope.results.registry import IndexResult
 from duoscope.search.index.index import Index, UnknownItem
-from duoscope.search.index.storage import index_column
 from duoscope.tracking import registry
+from duoscope.tracking.versions import Version
+from duoscope.workflows.build import make_index as making
 from duoscope.workflows.recording import start_run
+from duoscope.workflows.registry.losses import ANCESTORS, PARENT, ancestors_of_child
 from duoscope.workflows.registry.register import register_model
 from duoscope.workflows.registry.resolve import is_folder, load_pipeline
 
 
-def index(job: IndexJob) -> dict[str, Any]:
-    pipeline = load_pipeline(job.model)
-    name = job.name or _own_name(pipeline, job.model)
-    old, given = pipeline.index, load_collection(job.data) if job.data else None
-    keep = np.zeros(len(old), bool) if job.data and not job.append else ~_rows_named(old.items, job.remove)
-    if given is not None and job.append:
-        given = _not_yet_indexed(old, keep, given, replace=job.replace)
-    if not keep.any() and not given:
-        raise DuoscopeError("That would leave the index empty.")
-    if keep.all() and not given:
-        raise DuoscopeError(f"{pipeline.name} has every one of those items already.")
+@dataclass(frozen=True)
+class IndexChange:
+    #: (n,) True for each of the old index's items that stays.
+    keep: np.ndarray
+    added: Collection | None
+
+
+def index(job: IndexJob) -> IndexResult:
+    """Register the pipeline anew, with the index that the job asks for."""
+    source = None if is_folder(job.model) else registry.resolve(job.model)
+    name = _new_name(job, source)
+    latest = registry.latest(name)
+    _refuse_undoing_a_change(job, source, latest)
+    pipeline = load_pipeline(str(source or job.model))
+    given = load_collection(job.data) if job.data else None
+    change = _plan(job, pipeline, given)
 
     # The removed ids are only counted: a run's settings can never be erased.
-    described = job.model_dump(mode="json") | {"name": name, "classifier": pipeline.name, "remove": len(job.remove)}
-    with start_run(name, "index", described, given or old.items.where(keep)).active() as run:
-        added, extracted = _index_of(pipeline, given) if given else (None, 0)
+    settings = job.model_dump(mode="json") | {"name": name, "classifier": pipeline.name, "remove": len(job.remove)}
+    run = start_run(name, "index", settings, change.added or pipeline.index.items.where(change.keep))
+    with run.active():
+        added, extracted = _index_of(pipeline, change.added) if change.added else (None, 0)
         with step("Indexing"):
-            pipeline.index = old.changed(keep, added) if keep.any() or added is None else added
-            tags = {"kind": "pipeline", "parent": pipeline.name}
-            version = register_model(run, name, lambda folder: pipeline.save(folder, pipeline.files), tags)
-    changes = {"added": len(given or ()), "removed": int((~keep).sum()), "extracted": extracted}
-    return {**version, "items": len(pipeline.index), **changes}
+            changed = pipeline.with_index(_joined(pipeline.index, change.keep, added))
+            save = partial(changed.save, earlier=pipeline.files)
+            check = partial(_refuse_a_rival, latest) if job.changes_own_index else None
+            registered = register_model(run, name, save, _tags(job, name, pipeline, source), check)
+    return IndexResult(
+        **registered,
+        **privacy_summary(given),
+        items=len(changed.index),
+        added=len(change.added or ()),
+        removed=int((~change.keep).sum()),
+        extracted=extracted,
+    )
 
 
-def _own_name(pipeline: Pipeline, reference: str) -> str:
-    """The name that a changed index keeps. A change must not silently undo one that awaits promotion."""
-    if is_folder(reference):
+def _new_name(job: IndexJob, source: Version | None) -> str:
+    if job.name:
+        return job.name
+    if source is None:
         raise DuoscopeError("Give --name, for the new version of an exported model.")
-    name = pipeline.name.rpartition(":")[0]
-    if reference == name and (latest := registry.latest(name)) and latest.tags.get("parent"):
-        champion = registry.resolve(name)
-        if latest.number > champion.number:
-            raise DuoscopeError(
-                f"{name} means {champion}, and {latest} has changed its index since. Name the version to change: "
-                f"{latest} keeps that change, and {champion} does not."
-            )
-    return name
+    return source.name
+
+
+def _tags(job: IndexJob, name: str, pipeline: Pipeline, source: Version | None) -> dict[str, str]:
+    tags = {"kind": "pipeline", PARENT: pipeline.name}
+    if job.changes_own_index and source and source.name == name:
+        tags[ANCESTORS] = " ".join(map(str, ancestors_of_child(source)))
+    return tags
+
+
+def _refuse_undoing_a_change(job: IndexJob, source: Version | None, latest: Version | None) -> None:
+    """While a change awaits promotion, the next has to name its version by number."""
+    if source is None or latest is None or not job.changes_own_index or ":" in job.model:
+        return
+    if latest.name == source.name and latest.number > source.number and PARENT in latest.tags:
+        raise DuoscopeError(
+            f"{job.model} means {source}, and {latest} has changed its index since. Name the version to change: "
+            f"{latest} keeps that change, and {source} does not."
+        )
+
+
+def _refuse_a_rival(latest_at_start: Version | None, earlier: list[Version]) -> None:
+    """Of two changes that ran at once, neither has the other's items. The one to finish second gives way."""
+    seen = latest_at_start.number if latest_at_start else 0
+    rivals = [version for version in earlier if version.number > seen and PARENT in version.tags]
+    if rivals:
+        raise DuoscopeError(
+            f"Another job changed this index meanwhile, as {rivals[-1]}. Nothing was registered. To keep both changes, "
+            f"run this one again on {rivals[-1]}: its features are cached."
+        )
+
+
+def _plan(job: IndexJob, pipeline: Pipeline, given: Collection | None) -> IndexChange:
+    """Which items stay and which are added. A job that would leave nothing, or change nothing, is refused."""
+    items = pipeline.index.items
+    if not job.changes_own_index:
+        change = IndexChange(keep=np.zeros(len(items), bool), added=given)
+    elif given is None:
+        change = IndexChange(keep=~_rows_named(items, job.remove), added=None)
+    else:
+        change = _appending(items, ~_rows_named(items, job.remove), given, replace=job.replace)
+    if not change.added and not change.keep.any():
+        raise DuoscopeError("That would leave the index empty.")
+    if not change.added and change.keep.all():
+        raise DuoscopeError(f"{pipeline.name} has every one of those items already.")
+    return change
 
 
 def _rows_named(items: Collection, ids: Sequence[str]) -> np.ndarray:
-    """(n,) a volume's id stands for all its frames."""
-    wanted, names = set(ids), [(item, split_frame(item)[0]) for item in items["id"]] if ids else []
-    if unknown := wanted.difference(*names):
+    """(n,) True for the items with those ids. A volume's id stands for all its frames."""
+    if not ids:
+        return np.zeros(len(items), bool)
+    wanted = set(ids)
+    names = [(item, split_frame(item)[0]) for item in items["id"]]
+    unknown = wanted.difference(*names)
+    if unknown:
         raise UnknownItem(f"The index has no item '{min(unknown)}'.")
-    return np.array([not wanted.isdisjoint(pair) for pair in names] or np.zeros(len(items)), bool)
+    return np.array([not wanted.isdisjoint(pair) for pair in names], bool)
 
 
-def _not_yet_indexed(old: Index, keep: np.ndarray, given: Collection, *, replace: bool) -> Collection:
-    """`given` without what is indexed just so. An item that replaces another clears that one's place in `keep`."""
-    rows = {item: row for row, item in enumerate(old.items["id"]) if keep[row]}
-    new = np.array([item not in rows for item in given["id"]])
-    again = given.where(~new)
-    before = old.items.take(np.array([rows[item] for item in again["id"]], int))
-
-    def content(record: dict[str, Any]) -> dict[str, Any]:
-        own = {key for key in record if key[0] != "_"} - {"image", "split"}
-        return {key: record[key] for key in own | {DIGEST} if record[key] is not None}
-
-    for place, now, then in zip(np.flatnonzero(~new), again.table.to_pylist(), before.table.to_pylist(), strict=True):
-        if content(now) != content(then):
-            if not replace:
-                raise DuoscopeError(
-                    f"The index has another item with the id '{now['id']}'. Give the new one an id of its own, "
-                    "or let it take the old one's place with --replace."
-                )
-            new[place], keep[rows[now["id"]]] = True, False
-    return given.where(new)
+def _appending(items: Collection, keep: np.ndarray, given: Collection, *, replace: bool) -> IndexChange:
+    """Add `given` to the `items` to `keep`, without those that are indexed just so already."""
+    row_of = {item: row for row, item in enumerate(items["id"]) if keep[row]}
+    # For each given item, the row that has its id, or -1.
+    rows = np.array([row_of.get(item, -1) for item in given["id"]], int)
+    is_taken = rows >= 0
+    replaces = np.zeros(len(given), bool)
+    replaces[is_taken] = differs_from_indexed(given.where(is_taken), items.take(rows[is_taken]))
+    if replaces.any() and not replace:
+        raise DuoscopeError(
+            f"The index has another item with the id '{given['id'][replaces.argmax()]}'. Give the new one an id of "
+            "its own, or let it take the old one's place with --replace."
+        )
+    keep = keep.copy()
+    keep[rows[replaces]] = False
+    return IndexChange(keep=keep, added=given.where(~is_taken | replaces))
 
 
 def _index_of(pipeline: Pipeline, collection: Collection) -> tuple[Index, int]:
-    """Also returns how many items had to be extracted."""
+    """The index of `collection` alone, and how many inputs had to be extracted for it."""
     extraction = Extraction(collection, [*pipeline.features(), THUMBNAILS], pipeline.preprocessing)
     extracted = fill_cache(extraction)
-    vectors = extraction.vectors(pipeline.features(), pipeline.ood_detector)
-    return make_index(pipeline, extraction, vectors, _already_predicted(pipeline.index, collection)), extracted
+    vectors = pipeline.classifier.encode_extraction(extraction)
+    known = _already_predicted(pipeline.index, collection)
+    return making.make_index(pipeline.classifier, extraction, vectors, known), extracted
 
 
 def _already_predicted(old: Index, collection: Collection) -> dict[int, np.ndarray]:
@@ -107,29 +164,19 @@ def _already_predicted(old: Index, collection: Collection) -> dict[int, np.ndarr
     def contents(items: Collection) -> list[tuple[str | None, str]]:
         return list(zip(items[DIGEST], items.texts, strict=True))
 
-    rows, probabilities = {content: row for row, content in enumerate(contents(old.items))}, old.probabilities
-    return {row: probabilities[rows[key]] for row, key in enumerate(contents(collection)) if key in rows}
+    old_row = {content: row for row, content in enumerate(contents(old.items))}
+    probabilities = old.probabilities
+    return {
+        row: probabilities[old_row[content]] for row, content in enumerate(contents(collection)) if content in old_row
+    }
+
+
+def _joined(old: Index, keep: np.ndarray, added: Index | None) -> Index:
+    """Where no old item stays, neither do the names of the old items' columns."""
+    if added is not None and not keep.any():
+        return added
+    return old.changed(keep, added)
 
 
 def make_index(pipeline: Pipeline, extraction: Extraction, vectors: Vectors, known: Mapping[int, np.ndarray]) -> Index:
-    """The index of `extraction`'s collection. The rows in `known` take their probabilities from there."""
-    collection = extraction.collection
-    if not vectors.matrices:
-        raise DuoscopeError(f"{collection.source} has nothing that the features {', '.join(pipeline.parts)} read.")
-    probabilities = np.zeros((len(collection), len(pipeline.classes)))
-    others = np.array([row for row in range(len(collection)) if row not in known], dtype=int)
-    probabilities[others] = pipeline.predict_vectors(vectors.take(others)).probabilities
-    for row, values in known.items():
-        probabilities[row] = values
-
-    def thumbnails(span: slice) -> list[bytes | None]:
-        present, jpegs = extraction.present(THUMBNAILS)[span], np.full(span.stop - span.start, None, object)
-        if present.any():
-            jpegs[present] = extraction.extracted(THUMBNAILS, span.start + np.flatnonzero(present))
-        return jpegs.tolist()
-
-    columns = {
-        name: index_column(pipeline.feature(name), matrix, lambda: collection.texts, vectors.has(name))
-        for name, matrix in vectors.matrices.items()
-    }
-    return Index.of(collection, columns, probabilities, vectors.novelty, thumbnails)
+    return making.make_index(pipeline.classifier, extraction, vectors, known)

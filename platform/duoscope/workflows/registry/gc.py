@@ -1,72 +1,116 @@
-"""`gc`: freeing what no registered version uses."""
+"""`gc`: freeing what no model uses."""
 
-from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from duoscope.data.privacy.catalogue import catalogue_of
+from duoscope.errors import DuoscopeError
 from duoscope.features.extraction import cache_folder
 from duoscope.host.workspace import remove
-from duoscope.models.loading import open_model
-from duoscope.models.pipeline import Pipeline
+from duoscope.models.base import Model
 from duoscope.networks.inference.onnx_runtime import graphs_folder
+from duoscope.results.registry import GcResult
 from duoscope.storage.job_storage import Folder, storage
 from duoscope.storage.vector_cache import VectorCache
-from duoscope.tracking import registry
-from duoscope.workflows.registry.maintenance import exclusive_access, scratch, stray_models
+from duoscope.tracking.database import StoreError
+from duoscope.workflows.registry.maintenance import StoredModel, exclusive_access, scratch, stored_models, stray_models
 
 
-def gc(*, checkpoints: bool = False, dry_run: bool = False, force: bool = False) -> dict[str, Any]:
-    """Returns the bytes freed, by kind.
+def gc(*, checkpoints: bool = False, dry_run: bool = False, force: bool = False) -> GcResult:
+    """Free the cached features, downloads and leftovers that no model uses.
 
     Args:
         checkpoints: Also drop the progress of stopped jobs, which could otherwise go on from it.
+        force: Go on even if other machines may be running jobs.
     """
-    freed: Counter[str] = Counter(cache=0, models=0, scratch=0, checkpoints=0)
-
-    def free(kind: str, folder: Folder) -> None:
-        freed[kind] += sum(size or 0 for size in folder.sizes(below=True).values())
-        if not dry_run:
-            folder.remove()
-
     with exclusive_access(force=force):
-        versions = registry.versions()
-        keys, digests = _in_use(versions)
-        caches = storage("cache", "features")
-        for key in caches.names():
-            if key in keys:
-                freed["cache"] += VectorCache(caches / key).erase(lambda one: one not in digests, dry_run=dry_run)[1]
-            else:
-                free("cache", caches / key)
-        graphs = [path for path in graphs_folder().glob("*") if path.name not in keys]
-        for kind, paths in (("cache", graphs), ("models", stray_models(versions)), ("scratch", scratch())):
-            for path in paths:
-                freed[kind] += _own_bytes(path)
-                if not dry_run:
-                    remove(path)
-        if checkpoints:
-            free("checkpoints", storage("checkpoints"))
-    return {"freed": dict(freed), "bytes": freed.total(), "dry_run": dry_run}
+        models = stored_models()
+        used = CacheUse.of(models)
+        unused_graphs = [path for path in graphs_folder().glob("*") if path.name not in used.keys]
+        # Thinning a cache writes files, so on a full disk it has to come last.
+        freed = {
+            "models": _free_paths(stray_models(models), dry_run),
+            "scratch": _free_paths(scratch(), dry_run),
+            "checkpoints": _free_folder(storage("checkpoints"), dry_run) if checkpoints else 0,
+            "cache": _free_paths(unused_graphs, dry_run) + _free_features(used, dry_run),
+        }
+    kept = [model.name for model in models if model.version is None]
+    return GcResult(freed=freed, bytes=sum(freed.values()), dry_run=dry_run, kept=kept, damaged=used.damaged)
 
 
-def _in_use(versions: list[registry.Version]) -> tuple[set[str], set[str]]:
-    """The names of the caches, and the digests in them, that would spare some version's next build its work."""
-    keys: set[str] = set()
-    digests: set[str] = set()
-    for version in versions:
-        model = open_model(version.folder())
+@dataclass
+class CacheUse:
+    """What in the cache would spare some model's next build its work."""
+
+    #: The names of feature caches and of compiled encoders.
+    keys: set[str] = field(default_factory=set)
+    #: The digests of images and texts.
+    digests: set[str] = field(default_factory=set)
+    #: What is wrong with each model that could not be read.
+    damaged: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, models: Sequence[StoredModel]) -> "CacheUse":
+        """A damaged model holds nobody else up, and keeps as much as it can still name."""
+        used = cls()
+        for stored in models:
+            with used._noting_damage(stored):
+                model = stored.open()
+                for add in (used._add_features, used._add_splits, used._add_items):
+                    with used._noting_damage(stored):
+                        add(model)
+        return used
+
+    @contextmanager
+    def _noting_damage(self, stored: StoredModel) -> Iterator[None]:
+        try:
+            yield
+        except StoreError:
+            raise
+        except DuoscopeError as error:
+            self.damaged[stored.name] = str(error)
+
+    def _add_features(self, model: Model) -> None:
         for feature in model.cached_features():
-            own = filter(None, [feature.extraction_key(), feature.encoding_key()])
-            keys |= {cache_folder(key, model.preprocessing).name for key in own}
-            keys.add(feature.extraction_key())  # names its graph
-        digests |= model.splits.splits.keys()
-        if isinstance(model, Pipeline):
-            catalogue = catalogue_of(model.index.items)
-            digests |= {*catalogue["image"].drop_null().to_pylist(), *catalogue["text"].drop_null().to_pylist()}
-    return keys, digests
+            self.keys.add(feature.extraction_key())  # names its compiled encoder
+            for key in filter(None, [feature.extraction_key(), feature.encoding_key()]):
+                self.keys.add(cache_folder(key, model.preprocessing).name)
+
+    def _add_splits(self, model: Model) -> None:
+        self.digests.update(model.splits.splits)
+
+    def _add_items(self, model: Model) -> None:
+        if model.indexed_items is not None:
+            catalogue = catalogue_of(model.indexed_items)
+            for part in ("image", "text"):
+                self.digests.update(catalogue[part].drop_null().to_pylist())
 
 
-def _own_bytes(path: Path) -> int:
-    """A file that a version shares frees nothing."""
-    statuses = (file.stat() for file in (path, *path.rglob("*")) if file.is_file())
-    return sum(status.st_size for status in statuses if status.st_nlink == 1)
+def _free_features(used: CacheUse, dry_run: bool) -> int:
+    """Remove the caches that no model uses, and from the others the inputs that no model has."""
+    caches = storage("cache", "features")
+    keys = caches.names()
+    freed = sum(_free_folder(caches / key, dry_run) for key in keys if key not in used.keys)
+    for key in used.keys.intersection(keys):
+        _, size = VectorCache(caches / key).erase(lambda digest: digest not in used.digests, dry_run=dry_run)
+        freed += size
+    return freed
+
+
+def _free_folder(folder: Folder, dry_run: bool) -> int:
+    freed = sum(size or 0 for size in folder.sizes(below=True).values())
+    if not dry_run:
+        folder.remove()
+    return freed
+
+
+def _free_paths(paths: Iterable[Path], dry_run: bool) -> int:
+    freed = 0
+    for path in paths:
+        statuses = [file.stat() for file in (path, *path.rglob("*")) if file.is_file()]
+        freed += sum(status.st_size for status in statuses if status.st_nlink == 1)  # a shared file frees nothing
+        if not dry_run:
+            remove(path)
+    return freed

@@ -1,12 +1,16 @@
-"""Finding, registering and managing models."""
+"""From what a user calls a model to the model: `NAME`, `NAME:3`, `NAME@alias` or an exported folder."""
 
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 from duoscope.data.splits import SplitRecord
 from duoscope.errors import DuoscopeError
+from duoscope.host.progress import notice
+from duoscope.host.workspace import home
 from duoscope.models.base import Model
 from duoscope.models.loading import open_model
+from duoscope.results.registry import ListedVersion
 from duoscope.storage.model_format import MANIFEST
 
 if TYPE_CHECKING:
@@ -14,16 +18,40 @@ if TYPE_CHECKING:
     from duoscope.models.pipeline import Pipeline
 
 
-def is_folder(reference: str | Path) -> bool:
-    """A plain name means the registry, even beside a folder of images with that name."""
-    path = Path(reference).expanduser()
-    return (path / MANIFEST).is_file() or isinstance(reference, Path) or path.name != reference
+def is_folder(reference: str | Path, here: Path = Path()) -> bool:
+    """Whether a reference means an exported folder, and not a registered model.
+
+    A path, such as `./figures`, always does. A bare name does only if no registered model has that name: an export is
+    frozen, so promotions and purges would never reach those who use the name.
+
+    Args:
+        here: Where to look for a folder with a bare name.
+    """
+    if isinstance(reference, Path) or Path(reference).expanduser().name != reference:
+        return True
+    return os.path.isfile(here / reference / MANIFEST) and not _is_registered(reference)  # noqa: PTH113 (never raises)
+
+
+def _is_registered(reference: str) -> bool:
+    """Where there is no store, none is made, and MLflow is not imported."""
+    if not (os.environ.get("MLFLOW_TRACKING_URI") or os.path.lexists(home() / "mlflow.db")):
+        return False
+    from duoscope.tracking import registry
+    from duoscope.tracking.database import StoreError
+
+    try:
+        return registry.has_name(reference)
+    except StoreError as error:
+        raise StoreError(f"{error} To use the folder {reference}, write ./{reference}.") from error
 
 
 def locate(reference: str | Path) -> tuple[Path, str]:
-    """A model's folder and its exact name. An exported folder is found without MLflow."""
+    """A model's folder and its exact name. A path is followed without MLflow."""
     if is_folder(reference):
-        return Path(reference).expanduser(), str(reference)
+        folder = Path(reference).expanduser()
+        if folder.name == reference:
+            notice(f"No registered model is named {reference}, so this is the export in ./{reference}.")
+        return folder, str(reference)
     from duoscope.tracking import registry
 
     version = registry.resolve(str(reference))
@@ -39,40 +67,44 @@ def load(reference: str | Path, threshold: float | None = None) -> Model:
     if threshold is not None and not threshold > 0:
         raise DuoscopeError("The threshold must be above 0. The default is 1.")
     model = open_model(*locate(reference))
-    model.threshold = threshold or model.threshold
+    if threshold is not None:
+        model.threshold = threshold
     return model
 
 
 def load_pipeline(reference: str | Path, threshold: float | None = None) -> "Pipeline":
-    from duoscope.models.pipeline import Pipeline
-
+    """As `load`, but a network is refused."""
     model = load(reference, threshold)
-    if not isinstance(model, Pipeline):
-        raise DuoscopeError(
-            f"{model.name} is a network, which has no index. Make one with "
-            f"`duoscope build DATA --name NAME --features network/{model.name}`."
-        )
-    return model
+    if not model.has_index:
+        model.require_index()
+    return cast("Pipeline", model)
 
 
 def load_network(reference: str | Path) -> "Network":
-    from duoscope.models.network import Network
-
+    """As `load`, but a pipeline is refused."""
     model = load(reference)
-    if not isinstance(model, Network):
-        raise DuoscopeError(f"{model.name} is a pipeline. Give a network, which `duoscope train` makes.")
-    return model
+    if model.kind != "network":
+        raise DuoscopeError(f"{model.name} is a {model.kind}. Give a network, which `duoscope train` makes.")
+    return cast("Network", model)
 
 
 def previous_splits(name: str) -> SplitRecord:
     """The split that the versions of `name` gave each image and group."""
     from duoscope.tracking import registry
+    from duoscope.tracking.database import StoreError
 
     version = registry.latest(name)
-    return SplitRecord(open_model(version.folder()).splits.assigned) if version else SplitRecord()
+    if version is None:
+        return SplitRecord()
+    try:
+        return SplitRecord(open_model(version.folder()).splits.assigned)
+    except StoreError:
+        raise
+    except DuoscopeError as error:
+        raise DuoscopeError(f"A new version keeps the split of {version}, which cannot be read. {error}") from error
 
 
-def list_models() -> list[dict[str, Any]]:
+def list_models() -> list[ListedVersion]:
     from duoscope.tracking import registry
 
     return registry.listing()

@@ -1,0 +1,91 @@
+"""Comparing two versions' accuracies on rows that neither was fitted on."""
+
+import numpy as np
+
+from duoscope.cluster.executors.extract import fill_cache
+from duoscope.config.jobs.base import DataSettings
+from duoscope.data.collection import DIGEST, Collection
+from duoscope.data.load import load_collection
+from duoscope.data.privacy.catalogue import record_catalogue, with_sources
+from duoscope.data.privacy.paths import restore_paths
+from duoscope.data.splits import leakage_groups
+from duoscope.errors import DuoscopeError
+from duoscope.evaluation.significance import paired_p
+from duoscope.models.base import Model
+from duoscope.results.registry import Comparison
+
+_SIGNIFICANT = 0.05
+_MOST_ROWS = 5000
+
+
+class NothingToCompare(DuoscopeError):
+    """There is no comparison to make, which is not the same as one that failed."""
+
+
+def compare(candidate: Model, champion: Model, data: DataSettings | None) -> Comparison:
+    """Score both on `data`, or without it, on the candidate's own val rows."""
+    for model in (candidate, champion):
+        if not model.classes:
+            raise NothingToCompare(f"{model.name} was built without labels.")
+    rows = _fair_rows(candidate, champion, data)
+    record_catalogue(candidate.family, rows)  # their features are about to be cached, where `purge` must find them
+    new = _is_right(candidate, rows)
+    old = _is_right(champion, rows)
+    p = paired_p(new.astype(float) - old, leakage_groups(rows))
+    worse = bool(new.mean() < old.mean() and p < _SIGNIFICANT)
+    return Comparison(rows=len(rows), candidate=float(new.mean()), champion=float(old.mean()), p=p, worse=worse)
+
+
+def classifies_alike(first: Model, second: Model) -> bool:
+    """Whether they differ only in what a change of index touches."""
+
+    def classifier_of(model: Model) -> tuple[dict[str, str], dict[str, object]]:
+        manifest = model.files.manifest
+        files = {name: digest for name, digest in manifest.files.items() if not name.startswith(("index/", "splits."))}
+        settings = {key: value for key, value in manifest.model.items() if key != "job"}
+        return files, settings
+
+    return classifier_of(first) == classifier_of(second)
+
+
+def _fair_rows(candidate: Model, champion: Model, data: DataSettings | None) -> Collection:
+    """The labelled rows that neither was fitted or tested on. Test rows are never used: a promotion is a choice."""
+    no_rows = NothingToCompare(
+        "There are no labelled validation rows that neither was fitted on. Give some with --data."
+    )
+    if data is None and "val" not in candidate.splits.splits.values():
+        raise no_rows
+    rows = load_collection(data) if data else _own_rows(candidate)
+    usable = rows.has("label") & ~rows.in_split("test")
+    for model in (candidate, champion):
+        usable &= ~np.isin(_splits(model, rows), ["train", "test"])
+    if data is None:
+        usable &= _splits(candidate, rows) == "val"
+    if not usable.any():
+        raise no_rows
+    rows = rows.where(usable)
+    by_content = np.argsort([digest or "" for digest in rows[DIGEST]], kind="stable")
+    return rows.take(by_content[:_MOST_ROWS])
+
+
+def _splits(model: Model, rows: Collection) -> np.ndarray:
+    """(n,) the split that each row had for the model, or None."""
+    return np.array(model.splits.lookup(rows), object)
+
+
+def _own_rows(model: Model) -> Collection:
+    """The collection that it was made from. An index serves as well, and needs no file that the cache has read."""
+    if model.indexed_items is not None:
+        items = with_sources(model.indexed_items)
+        if "val" in model.splits.lookup(items):
+            return items
+    return load_collection(DataSettings.parse(restore_paths(model.job["data"])))
+
+
+def _is_right(model: Model, rows: Collection) -> np.ndarray:
+    """(n,) an unfamiliar row counts as a mistake."""
+    extraction = model.extraction(rows)
+    fill_cache(extraction)
+    found = model.predict_extraction(extraction)
+    task = model.task
+    return task.is_right(task.targets(rows), task.decide(found.probabilities, found.unfamiliar))
