@@ -81,6 +81,10 @@ class Feature(ABC):
         """(n, d) for a joint encoder: vectors that are like those of the images that the texts describe."""
         raise TypeError(f"{self.name} is not a joint encoder")
 
+    def recognises(self, vectors: Matrix) -> np.ndarray:
+        """(n,) for a text feature: whether each text, as `encode` gave it, has anything that the feature knows."""
+        return abs(vectors).sum(axis=1) > 0
+
     def heat_map(self, picture: Picture) -> np.ndarray:
         """(h, w) from 0 to 1: where in the picture the feature found its answer."""
         raise TypeError(f"{self.name} has no heat map")

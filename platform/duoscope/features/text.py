@@ -73,3 +73,12 @@ class Keywords(Feature):
         squares = ((1 + np.log(counts)) * idf[columns]) ** 2
         squares /= np.bincount(rows, squares, len(extracted))[rows]
         return sparse.csr_array((squares, (rows, columns)), (len(extracted), unseen + 1), np.float32).sqrt()
+
+    def recognises(self, vectors: Matrix) -> np.ndarray:
+        """(n,) whether the text has a word that `fit` saw. A number is not a word."""
+        return vectors @ self._is_word > 0
+
+    @cached_property
+    def _is_word(self) -> np.ndarray:
+        """(d,) 1 in the column of each known word, and 0 in the others."""
+        return np.array([*(not term.isdigit() for term in self.settings["terms"]), False], np.float32)

@@ -15,7 +15,7 @@ from duoscope.config.search import DEFAULT_FUSION, SearchOptions
 from duoscope.data.collection import Collection
 from duoscope.data.images.decode import BadImage, ImageSource, Preprocessing, map_images
 from duoscope.data.inputs import Item, frames_of, gather_items, listed, volumes
-from duoscope.data.splits import SplitRecord
+from duoscope.data.privacy.split_record import SplitRecord
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture
 from duoscope.features.extraction import BATCH, Extraction
@@ -30,6 +30,10 @@ from duoscope.tasks.multiclass import Multiclass
 
 if TYPE_CHECKING:
     from duoscope.search.index.index import Index
+
+
+#: The novelty of a blank picture: far beyond the default threshold, but a user may still raise that above it.
+_NOVELTY_OF_A_BLANK = 10
 
 
 class NoIndex(DuoscopeError):
@@ -99,6 +103,10 @@ class Model(ABC):
     def features(self) -> list[Feature]: ...
 
     @abstractmethod
+    def is_blank(self, structure: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+        """(n,) True for a picture that is flat or pure noise, unless the model was trained on such pictures."""
+
+    @abstractmethod
     def cached_features(self) -> list[Feature]:
         """The features whose extractions making the model left in the cache."""
 
@@ -112,7 +120,7 @@ class Model(ABC):
 
     @abstractmethod
     def user_data(self) -> list[str]:
-        """What of its users' data the model carries, as phrases for a person who is about to share it."""
+        """What of its users' data it carries outside its index, as phrases for a person about to share it."""
 
     @abstractmethod
     def for_workers(self) -> Self:
@@ -163,6 +171,11 @@ class Model(ABC):
         """(m,) True for a class that means that nothing was found."""
         named = self.job.get("data", {}).get("normal")
         return np.isin(self.classes, healthy_classes(self.classes, named))
+
+    def unfamiliar_images(self, structure: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+        """(n,) from the images' `structure` (n, 2) and `novelty` (n,)."""
+        too_blank = self.is_blank(structure, novelty) & (self.threshold < _NOVELTY_OF_A_BLANK)
+        return too_blank | (novelty > self.threshold)
 
     def abilities(self) -> set[str]:
         """Some of `classify`, `search by image` and `search by text`."""

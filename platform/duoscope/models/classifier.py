@@ -9,7 +9,7 @@ import numpy as np
 from duoscope.classify.ensemble import Ensemble, Votes
 from duoscope.classify.ood import NoveltyScorer, OodDetector
 from duoscope.data.vectors import Part, Vectors
-from duoscope.features.base import Picture
+from duoscope.features.base import Feature, Picture
 from duoscope.features.extraction import Extraction, encode_inputs
 from duoscope.features.feature_set import FeatureSet
 from duoscope.models.predictions import Predictions
@@ -40,16 +40,42 @@ class PipelineClassifier:
         """The vectors of a collection whose features are in the cache."""
         return extraction.vectors(self.features.reading(), self.ood_detector)
 
-    def predict(self, vectors: Vectors, threshold: float = 1.0, votes: Votes | None = None) -> Predictions:
-        """An image whose novelty is above `threshold` is unfamiliar. `votes` are the SVMs', if already known."""
+    def predict(
+        self, vectors: Vectors, unfamiliar_images: np.ndarray | None = None, votes: Votes | None = None
+    ) -> Predictions:
+        """An input is unfamiliar if its image is, or if it has only a text, in which no feature knows anything.
+
+        Args:
+            unfamiliar_images: (n,) as the model judges them. By default, none is.
+            votes: The SVMs', if they are known already.
+        """
         if self.ensemble is None:
             return Predictions(np.zeros((vectors.count, 0)), np.ones(vectors.count, bool))
         if votes is None:
             votes = self.ensemble.votes(vectors)
         cases = self.ensemble.cases(vectors)
         probabilities = self.ensemble.combine(votes, cases, self.ensemble.chosen)
-        unfamiliar = (cases == "") | (np.isin(cases, ["both", "image"]) & (vectors.novelty > threshold))
+
+        unfamiliar = cases == ""
+        if unfamiliar_images is not None:
+            unfamiliar |= np.isin(cases, ["both", "image"]) & unfamiliar_images
+        text_only = np.flatnonzero(cases == "text")
+        if len(text_only):
+            unfamiliar[text_only] = ~self._recognises_texts(self.ensemble, vectors, text_only)
         return Predictions(probabilities, unfamiliar)
+
+    def _recognises_texts(self, ensemble: Ensemble, vectors: Vectors, rows: np.ndarray) -> np.ndarray:
+        """For each of `rows`, whether some SVM's feature knows anything in its text."""
+        recognised = np.zeros(len(rows), bool)
+        for feature in self.features.reading(["text"]):
+            if feature.name not in ensemble.parts or recognised.all():
+                continue
+            texts = vectors.matrices[feature.name][rows]
+            if feature.least_match is None:
+                recognised |= feature.recognises(texts)
+            else:  # a sentence encoder reads any letters, so the text must match some training caption
+                recognised |= _best_matches(ensemble, feature, texts) >= feature.least_match
+        return recognised
 
     def save(self, writer: ModelWriter) -> dict[str, Any]:
         """Write its files, and return its entries for the manifest."""
@@ -72,3 +98,13 @@ class PipelineClassifier:
             ensemble=Ensemble.load(reader) if stored["classes"] else None,
             ood_detector=ood_detector,
         )
+
+
+def _best_matches(ensemble: Ensemble, feature: Feature, vectors: np.ndarray) -> np.ndarray:
+    """(n,) the similarity of each of the `vectors` (n, d) to the most similar training row."""
+    scaler = ensemble.scalers[feature.name]
+    scaled = ensemble.references.matrices[feature.name][ensemble.references.has(feature.name)]
+    similarities = feature.scorer(scaled / scaler.scale + scaler.centre)
+    return np.concatenate(
+        [similarities(vectors[start : start + 512]).max(axis=1) for start in range(0, len(vectors), 512)]
+    )

@@ -10,15 +10,20 @@ import numpy as np
 from duoscope.classify.ood import NoveltyScorer
 from duoscope.config.network_kinds import NETWORKS
 from duoscope.data.images.decode import Preprocessing
-from duoscope.data.splits import SplitRecord
+from duoscope.data.privacy.paths import hide_paths
+from duoscope.data.privacy.split_record import SplitRecord
 from duoscope.features.base import Feature, Picture
 from duoscope.features.encoders.network import NetworkFeature, Scans
 from duoscope.features.extraction import Extraction
 from duoscope.features.registry import load_feature, save_feature
+from duoscope.features.structure import STRUCTURE, StructureFloor
 from duoscope.models.base import Model
 from duoscope.models.predictions import Predictions
 from duoscope.results.answers import Description
 from duoscope.storage.model_format import Arrays, ModelReader, ModelWriter
+
+#: Training images' novelty is about this or less. A blank picture as near as that is what the network was trained on.
+_TYPICAL_NOVELTY = 0.42
 
 
 class Network(Model):
@@ -27,6 +32,7 @@ class Network(Model):
     Args:
         temperature: What its logits are divided by, to calibrate them.
         splits: Reads its `SplitRecord`, when that is first needed.
+        structure_floor: None for a network from before format 3, which did not record it.
         aids: Reads the weights that only training uses, such as a decoder's. Fine-tuning starts from them.
     """
 
@@ -43,6 +49,7 @@ class Network(Model):
         familiarity: NoveltyScorer,
         splits: Callable[[], SplitRecord],
         aids: Callable[[], Arrays],
+        structure_floor: StructureFloor | None = None,
     ) -> None:
         self.job = job
         self.preprocessing = preprocessing
@@ -50,6 +57,7 @@ class Network(Model):
         self.feature = feature
         self.temperature = temperature
         self.familiarity = familiarity
+        self.structure_floor = structure_floor
         self.aids = aids
         self._splits = splits
 
@@ -61,7 +69,7 @@ class Network(Model):
         return [self.feature]
 
     def cached_features(self) -> list[Feature]:
-        return [self.feature, Scans.of(self.feature.architecture)]
+        return [self.feature, Scans.of(self.feature.architecture), STRUCTURE]
 
     def describe(self) -> Description:
         description = super().describe()
@@ -76,20 +84,28 @@ class Network(Model):
         if not present.any():
             return self._without_images(len(present))
         given = [picture for picture in pictures if picture]
-        return self.predict_extracted(self.feature.extract(given)).spread(present)
+        return self.predict_extracted(self.feature.extract(given), STRUCTURE.extract(given)).spread(present)
 
     def predict_extraction(self, extraction: Extraction) -> Predictions:
         present = extraction.present(self.feature)
         if not present.any():
             return self._without_images(len(present))
         rows = np.flatnonzero(present)
-        return self.predict_extracted(extraction.extracted(self.feature, rows)).spread(present)
+        extracted = extraction.extracted(self.feature, rows)
+        return self.predict_extracted(extracted, extraction.structure()[rows]).spread(present)
 
-    def predict_extracted(self, extracted: np.ndarray) -> Predictions:
-        """From the rows that its feature extracted."""
+    def predict_extracted(self, extracted: np.ndarray, structure: np.ndarray | None = None) -> Predictions:
+        """From the rows that its feature extracted. Without the images' `structure` (n, 2), none is seen as blank."""
+        if structure is None:
+            structure = np.full((len(extracted), 2), np.nan)
         probabilities = self.task.probabilities(self.feature.logits(extracted), self.temperature)
         novelty = self.familiarity.novelty(self.feature.signature(extracted))
-        return Predictions(probabilities, novelty > self.threshold)
+        return Predictions(probabilities, self.unfamiliar_images(structure, novelty))
+
+    def is_blank(self, structure: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+        if self.structure_floor:
+            return self.structure_floor.is_blank(structure)
+        return StructureFloor().is_blank(structure) & (novelty > _TYPICAL_NOVELTY)
 
     def _without_images(self, count: int) -> Predictions:
         return Predictions(np.zeros((count, len(self.classes))), np.ones(count, bool))
@@ -104,6 +120,7 @@ class Network(Model):
             familiarity=self.familiarity,
             splits=SplitRecord,
             aids=dict,
+            structure_floor=self.structure_floor,
         )
         copy.name = self.name
         copy.threshold = self.threshold
@@ -115,12 +132,14 @@ class Network(Model):
         writer.arrays("aids", self.aids())
         writer.arrays("familiarity", vars(self.familiarity))
         writer.table("splits", self.splits.to_table())
-        entries = {
+        entries: dict[str, Any] = {
             "classes": self.classes,
             "temperature": self.temperature,
             "preprocessing": vars(self.preprocessing),
-            "job": self.job,
+            "job": hide_paths(self.job),
         }
+        if self.structure_floor:
+            entries["structure_floor"] = vars(self.structure_floor)
         writer.finish(self.kind, entries)
 
     @classmethod
@@ -136,6 +155,7 @@ class Network(Model):
             feature=feature,
             temperature=stored["temperature"],
             familiarity=NoveltyScorer(**reader.arrays("familiarity")),
-            splits=lambda: SplitRecord.from_table(reader.table("splits")),
+            splits=lambda: SplitRecord.load(reader),
             aids=lambda: reader.arrays("aids"),
+            structure_floor=StructureFloor(**stored["structure_floor"]) if "structure_floor" in stored else None,
         )

@@ -12,12 +12,14 @@ from PIL import Image
 from duoscope.classify.ensemble import Ensemble, Votes
 from duoscope.config.search import BlendSettings, SearchOptions
 from duoscope.data.images.decode import ImageSource, Preprocessing
-from duoscope.data.splits import SplitRecord
+from duoscope.data.privacy.paths import hide_paths
+from duoscope.data.privacy.split_record import SplitRecord
 from duoscope.data.vectors import BOTH, Part, Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture
 from duoscope.features.extraction import Extraction, encode_inputs
 from duoscope.features.feature_set import FeatureSet
+from duoscope.features.structure import STRUCTURE, StructureFloor, structure_of_thumbnails
 from duoscope.features.thumbnail import THUMBNAILS
 from duoscope.models.base import Model
 from duoscope.models.classifier import PipelineClassifier
@@ -34,6 +36,7 @@ from duoscope.storage.model_format import ModelReader, ModelWriter
 
 #: The feature whose vocabulary is taken from the captions.
 _KEYWORDS = "text"
+_THUMBNAILS_A_CLASS = 24
 
 
 class Pipeline(Model):
@@ -107,7 +110,7 @@ class Pipeline(Model):
         return self.classifier.features.reading()
 
     def cached_features(self) -> list[Feature]:
-        return [feature for feature in (*self.features(), THUMBNAILS) if feature.cached]
+        return [feature for feature in (*self.features(), THUMBNAILS, STRUCTURE) if feature.cached]
 
     def encode(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Vectors:
         return self.classifier.encode(pictures, texts)
@@ -119,7 +122,29 @@ class Pipeline(Model):
         return self.predict_vectors(self.classifier.encode_extraction(extraction))
 
     def predict_vectors(self, vectors: Vectors, votes: Votes | None = None) -> Predictions:
-        return self.classifier.predict(vectors, self.threshold, votes)
+        return self.classifier.predict(vectors, self.unfamiliar_images(vectors.structure, vectors.novelty), votes)
+
+    def is_blank(self, structure: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+        suspect = StructureFloor().is_blank(structure)
+        if self._index is self._splits and "index" not in vars(self):  # type: ignore[comparison-overlap,unused-ignore]
+            return suspect
+        # Its own floor is never higher, and may take the index to find.
+        return self.structure_floor.is_blank(structure) if suspect.any() else suspect
+
+    @cached_property
+    def structure_floor(self) -> StructureFloor:
+        """From the thumbnails of some training rows of each class. Since format 3 it is stored with the model."""
+        items = self.index.items
+        if not self.ensemble or not len(items):
+            return StructureFloor()
+        targets = items.targets(self.classes)
+        training = items.has("image") & ~items.in_split("test")
+        by_class = [np.flatnonzero(training & (targets == target)) for target in range(len(self.classes))]
+        rows = np.concatenate([own[:: len(own) // _THUMBNAILS_A_CLASS + 1] for own in by_class])
+        return StructureFloor.fit(self._indexed_structure(rows), targets[rows])
+
+    def _indexed_structure(self, rows: np.ndarray) -> np.ndarray:
+        return structure_of_thumbnails([self.index.thumbnail(row) for row in rows.tolist()])
 
     # Searching
 
@@ -130,6 +155,8 @@ class Pipeline(Model):
         others = [self.feature(name) for name in self.reading(["text"]) if name not in stored]
         vectors = encode_inputs(others, [], self.index.items.take(rows).texts)
         vectors.novelty = self.index.novelty[rows]
+        if self.ensemble:
+            vectors.structure = self._indexed_structure(rows)
         for name, column in stored.items():
             vectors.matrices[name] = column.vectors(rows)
             vectors.present[name] = column.present[rows]
@@ -222,13 +249,6 @@ class Pipeline(Model):
 
     def user_data(self) -> list[str]:
         carried = []
-        items = self.index.items
-        if len(items):
-            columns = [name for name in self.index.fields if items.has(name).any()]
-            carried.append(f"{len(items):,} items, with their vectors and their {', '.join(columns)}")
-            images = int(items.has("image").sum())
-            if images:
-                carried.append(f"the thumbnails and file paths of {images:,} images")
         if self.ensemble:
             carried.append(f"the vectors of {self.ensemble.references.count:,} training rows")
         if _KEYWORDS in self.parts and self.feature(_KEYWORDS).settings["terms"]:
@@ -275,7 +295,7 @@ class Pipeline(Model):
         copy = type(self)(
             job=self.job, preprocessing=self.preprocessing, classifier=classifier, splits=splits, index=index
         )
-        for attribute in ("name", "files", "threshold", "blend"):
+        for attribute in ("name", "files", "threshold", "blend", "structure_floor"):
             if hasattr(self, attribute):
                 setattr(copy, attribute, getattr(self, attribute))
         return copy
@@ -287,20 +307,24 @@ class Pipeline(Model):
         entries = self.classifier.save(writer)
         save_index(self.index, writer)
         writer.table("splits", self.splits.to_table())
-        job = self.job | {"fusion": self.blend.model_dump()}
-        writer.finish(self.kind, entries | {"preprocessing": vars(self.preprocessing), "job": job})
+        job = hide_paths(self.job | {"fusion": self.blend.model_dump()})
+        entries |= {"preprocessing": vars(self.preprocessing), "structure_floor": vars(self.structure_floor)}
+        writer.finish(self.kind, entries | {"job": job})
 
     @classmethod
     def load(cls, reader: ModelReader) -> Self:
         stored = reader.manifest.model
         classifier = PipelineClassifier.load(reader)
-        return cls(
+        pipeline = cls(
             job=stored["job"],
             preprocessing=Preprocessing(**stored["preprocessing"]),
             classifier=classifier,
-            splits=lambda: SplitRecord.from_table(reader.table("splits")),
+            splits=lambda: SplitRecord.load(reader),
             index=lambda: load_index(reader, classifier.features.get),
         )
+        if "structure_floor" in stored:
+            pipeline.structure_floor = StructureFloor(**stored["structure_floor"])
+        return pipeline
 
 
 def _index_left_behind() -> Index:

@@ -8,7 +8,7 @@ import numpy as np
 
 from duoscope.classify.ensemble import VISUAL, Case, Ensemble, System, Votes
 from duoscope.config.search import BlendSettings, SearchOptions
-from duoscope.data.vectors import BOTH, IMAGE, Part
+from duoscope.data.vectors import BOTH, IMAGE, Part, Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.models.classifier import PipelineClassifier
 from duoscope.models.predictions import Predictions
@@ -28,7 +28,6 @@ class Searchable(Protocol):
     name: str
     classes: list[str]
     classifier: PipelineClassifier
-    threshold: float
     blend: BlendSettings
 
     @property
@@ -39,6 +38,10 @@ class Searchable(Protocol):
 
     @property
     def allowed_by(self) -> Callable[[tuple[str, ...]], np.ndarray]: ...
+
+    def predict_vectors(self, vectors: Vectors, votes: Votes | None = None) -> Predictions: ...
+
+    def unfamiliar_images(self, structure: np.ndarray, novelty: np.ndarray) -> np.ndarray: ...
 
 
 class Query:
@@ -88,7 +91,7 @@ class Query:
                 lacking = [name for name in needed if name not in self._votes]
                 if lacking:
                     self._votes |= classifier.ensemble.votes(vectors.only(lacking), lacking)
-            self._predictions[parts] = classifier.predict(vectors, self.model.threshold, self._votes).mean()
+            self._predictions[parts] = self.model.predict_vectors(vectors, self._votes).mean()
         return self._predictions[parts]
 
     def fuse(self, fusion: str, parts: frozenset[Part] = BOTH, system: System = "mlr") -> Fused | None:
@@ -115,7 +118,7 @@ class Query:
         probabilities: list[list[float]] = []
         for source in self.evidence.sources:
             if len(source.rows):
-                familiar = source.rows[self.index.novelty[source.rows] <= self.model.threshold]
+                familiar = source.rows[~self.model.unfamiliar_images(source.vectors.structure, source.vectors.novelty)]
                 for row in familiar:
                     weights.append(source.weight / len(familiar))
                     probabilities.append([of_class[row] for of_class in self.index.by_class])

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from duoscope.features.text import STOP_WORDS
+from duoscope.search.abbreviations import PICTURE_WORDS, is_meant
 
 #: A class that has one of a modality's names goes by all of them. The last of each are German and French.
 _MODALITIES = [
@@ -19,49 +21,88 @@ _MODALITIES = [
     "PH, photo, photograph, Foto, photographie",
     "GX, graphic, diagram, illustration, drawing",
 ]
-#: As written here, these are ordinary words.
-_ORDINARY = {"us", "pet", "pt", "pH", "ph", "Mr", "Mrs"}
-_PICTURES = ["image", "images", "scan", "scans", "picture", "pictures", "figure", "figures", "imaging"]
-_PICTURE = re.compile(rf"\b({'|'.join(_PICTURES)})\b", re.IGNORECASE)
-_FILLERS = {*_PICTURES, *STOP_WORDS, "all", "show", "me"}
+_PICTURE = re.compile(rf"\b({'|'.join(PICTURE_WORDS)})\b", re.IGNORECASE)
+#: Words that ask for nothing in particular.
+_FILLERS = {*PICTURE_WORDS, *STOP_WORDS, "all", "show", "me", "us"}
 _NEGATION = re.compile(r"\b(no|not|non|without)[\s-]+(an? )?$", re.IGNORECASE)
 
 
-def _plain(name: str) -> str:
-    return " ".join(re.split(r"[\W_]+", name.casefold())).strip()
+class NamedClasses(NamedTuple):
+    #: (m,) ones at the classes that the text names. None if it names none.
+    classes: np.ndarray | None
+    #: What is left of the text to search the captions for.
+    keywords: str
+    #: Whether the text asks for those classes and nothing else.
+    nothing_else: bool
+
+
+class _Meaning(NamedTuple):
+    """The class that a name stands for."""
+
+    position: int
+    is_modality: bool
+
+
+def named_classes(text: str, classes: Sequence[str]) -> NamedClasses:
+    """A modality's name leaves the keywords: the class stands for it, however a caption words it."""
+    pattern, meanings = _vocabulary(tuple(classes))
+    mentions = [
+        match
+        for match in pattern.finditer(text)
+        if _plain(match[1]) in meanings and is_meant(text, match) and not _is_negated(text, match)
+    ]
+    if not mentions:
+        return NamedClasses(None, text, nothing_else=False)
+
+    named = np.zeros(len(classes))
+    named[[meanings[_plain(match[1])].position for match in mentions]] = 1
+    if set(_plain(_without(text, mentions)).split()) <= _FILLERS:
+        return NamedClasses(named, " ".join(match[0] for match in mentions), nothing_else=True)
+    modalities = [match for match in mentions if meanings[_plain(match[1])].is_modality]
+    return NamedClasses(named, _PICTURE.sub(" ", _without(text, modalities)), nothing_else=False)
 
 
 @lru_cache(16)
-def _names(classes: tuple[str, ...]) -> tuple[re.Pattern[str], dict[str, tuple[int, bool]]]:
-    """A pattern for any name, and for each name its class and whether that is a modality."""
-    owners = {_plain(name): (number, False) for number, name in enumerate(classes) if re.search(r"[^\W\d_]{2}", name)}
-    modalities = [list(map(_plain, names.split(","))) for names in _MODALITIES]
-    found = [(names, [owners[name][0] for name in names if name in owners]) for names in modalities]
-    # A lone PH is as likely pulmonary hypertension, and where CT and CTA are two classes, each keeps its own name.
-    if sum(bool(numbers) for _, numbers in found) > 1:
-        owners |= {name: (numbers[0], True) for names, numbers in found if len(numbers) == 1 for name in names}
-    longest_first = (re.escape(name).replace(r"\ ", r"[\W_]+") for name in sorted(owners, key=len, reverse=True))
-    return re.compile(rf"\b({'|'.join(longest_first) or '(?!)'})s?\b", re.IGNORECASE), owners
+def _vocabulary(classes: tuple[str, ...]) -> tuple[re.Pattern[str], dict[str, _Meaning]]:
+    """A pattern for any name of any class, and each name's meaning."""
+    # A name without two letters together, such as a grade, would match too much.
+    meanings = {
+        _plain(name): _Meaning(position, is_modality=False)
+        for position, name in enumerate(classes)
+        if re.search(r"[^\W\d_]{2}", name)
+    }
+    meanings |= _modality_names(meanings)
+    longest_first = sorted(meanings, key=len, reverse=True)
+    alternatives = "|".join(re.escape(name).replace(r"\ ", r"[\W_]+") for name in longest_first)
+    matches_nothing = "(?!)"
+    return re.compile(rf"\b({alternatives or matches_nothing})s?\b", re.IGNORECASE), meanings
 
 
-def named_classes(text: str, classes: Sequence[str]) -> tuple[np.ndarray | None, str, bool]:
-    """(m,) ones at the classes that `text` names, or None; the keywords left; and whether it said nothing else.
+def _modality_names(meanings: dict[str, _Meaning]) -> dict[str, _Meaning]:
+    """Every name of each modality that is one of the classes."""
+    found: dict[str, _Meaning] = {}
+    modalities_among_classes = 0
+    for line in _MODALITIES:
+        names = [_plain(name) for name in line.split(",")]
+        positions = [meanings[name].position for name in names if name in meanings]
+        if positions:
+            modalities_among_classes += 1
+        if len(positions) == 1:  # where CT and CTA are two classes, each keeps its own name
+            found |= dict.fromkeys(names, _Meaning(positions[0], is_modality=True))
+    # A lone PH is as likely pulmonary hypertension.
+    return found if modalities_among_classes > 1 else {}
 
-    A modality's name leaves the keywords: the class stands for it, however a caption words it.
-    """
-    pattern, owners = _names(tuple(classes))
-    named = np.zeros(len(classes))
 
-    def take(match: re.Match[str]) -> str:
-        negated = _NEGATION.search(text, max(match.start() - 12, 0), match.start())
-        if match[0] in _ORDINARY or negated or (owner := owners.get(_plain(match[1]))) is None:
-            return match[0]
-        named[owner[0]] = 1
-        return " " if owner[1] else match[0]
+def _plain(name: str) -> str:
+    """In lower case, with one space for each run of punctuation."""
+    return " ".join(re.split(r"[\W_]+", name.casefold())).strip()
 
-    keywords = pattern.sub(take, text)
-    if not named.any():
-        return None, text, False
-    if set(_plain(pattern.sub("", text)).split()) <= _FILLERS:
-        return named, " ".join(match[0] for match in pattern.finditer(text)), True
-    return named, _PICTURE.sub(" ", keywords), False
+
+def _is_negated(text: str, match: re.Match[str]) -> bool:
+    return _NEGATION.search(text, max(match.start() - 12, 0), match.start()) is not None
+
+
+def _without(text: str, matches: Sequence[re.Match[str]]) -> str:
+    for match in reversed(matches):
+        text = f"{text[: match.start()]} {text[match.end() :]}"
+    return text
