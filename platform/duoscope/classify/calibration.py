@@ -9,11 +9,11 @@ def fit_temperature(logits: np.ndarray, targets: np.ndarray) -> float:
     from scipy.optimize import minimize_scalar
 
     # As in Platt's method, n rows without a mistake are no proof of certainty.
-    doubt = 1 / (len(targets) + 2)
-    wanted = np.full(logits.shape, doubt / logits.shape[1])
-    wanted[np.arange(len(targets)), targets] += 1 - doubt
+    smoothing = 1 / (len(targets) + 2)
+    soft_targets = np.full(logits.shape, smoothing / logits.shape[1])
+    soft_targets[np.arange(len(targets)), targets] += 1 - smoothing
 
     def loss(log_temperature: float) -> float:
-        return -float((wanted * log_softmax(logits / np.exp(log_temperature), axis=1)).sum())
+        return -float((soft_targets * log_softmax(logits / np.exp(log_temperature), axis=1)).sum())
 
     return float(np.exp(minimize_scalar(loss, bounds=(-4, 4), method="bounded").x))

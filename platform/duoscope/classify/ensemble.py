@@ -1,4 +1,7 @@
-"""The paper's classifier: an SVM for each feature, combined by MLR or by their product."""
+"""The retrieval paper's classifier: an SVM for each feature, combined by MLR or by their product.
+
+Shapes are for n items and m classes.
+"""
 
 import itertools
 from collections.abc import Iterable, Mapping
@@ -17,8 +20,9 @@ from duoscope.classify.svm.selection import Setting
 from duoscope.data.vectors import Part, Vectors, pack, unpack
 from duoscope.storage.model_format import ModelReader, ModelWriter
 
-#: The SVMs on concatenated features, for the paper's comparisons.
-VISUAL, EVERYTHING = "visual", "visual+text"
+#: The names of the SVMs on concatenated features, for the paper's comparisons.
+VISUAL = "visual"
+EVERYTHING = "visual+text"
 #: `mlr` and `product` combine one SVM a feature; `blocks` is MLR over the concatenated visual SVM and text's.
 System = Literal["mlr", "product", "blocks"]
 _COMBINERS: dict[System, type[Mlr] | type[Product]] = {"mlr": Mlr, "product": Product, "blocks": Mlr}
@@ -27,13 +31,18 @@ Case = Literal["both", "image", "text"]
 CASES: dict[Case, set[Part]] = {"both": {"image", "text"}, "image": {"image"}, "text": {"text"}}
 #: Each SVM's probabilities (n, m), zero in the rows that lack its features.
 Votes = dict[str, np.ndarray]
+#: Bounds the size of the distance matrices.
+_ROWS_AT_ONCE = 512
 
 
 @dataclass
 class Ensemble:
+    """SVMs on one set of training rows, and the combiners of their probabilities. `prepare` it, then `fit` it."""
+
     classes: list[str]
     #: The system that gives the pipeline's answers. The others are kept for comparison and for search.
     chosen: System
+    #: The part of an item that each feature reads.
     parts: dict[str, Part]
     #: Each SVM's name to the features that it reads.
     machines: dict[str, list[str]]
@@ -50,7 +59,7 @@ class Ensemble:
         """An ensemble with no SVMs yet, for training `vectors` sorted by their `targets`."""
 
         def separable(features: list[str]) -> bool:
-            return len(np.unique(targets[_having(vectors, features)])) > 1
+            return len(np.unique(targets[_rows_with(vectors, features)])) > 1
 
         parts = {name: part for name, part in parts.items() if separable([name])}
         machines = {name: [name] for name in parts}
@@ -66,10 +75,12 @@ class Ensemble:
 
     def problem(self, machine: str, labels: Labels, among: np.ndarray | None = None) -> SvmProblem:
         """The SVM's training rows: all that have its features, or those of them `among` (n,)."""
-        rows = _having(self.references, self.machines[machine])
+        features = self.machines[machine]
+        rows = _rows_with(self.references, features)
         if among is not None and len(np.unique(labels.targets[rows & among])) > 1:
             rows = rows & among
-        return SvmProblem([self.references.matrices[name][rows] for name in self.machines[machine]], labels.take(rows))
+        blocks = [self.references.matrices[name][rows] for name in features]
+        return SvmProblem(blocks, labels.take(rows))
 
     def fit(self, settings: Mapping[str, Setting], labels: Labels, landmarks: np.ndarray | None = None) -> np.ndarray:
         """Fit each SVM at its (gamma, C), then the combiners on the SVMs' out-of-fold probabilities.
@@ -81,40 +92,61 @@ class Ensemble:
             (n, m) each row's probabilities from SVMs and a combiner that were fitted without it.
         """
         if landmarks is not None:
-            # Where few rows have a feature, or a pair of them, the sample might hold none of those.
-            landmarks = landmarks.copy()
-            for features in self.machines.values():
-                landmarks[np.flatnonzero(_having(self.references, features))[:2]] = True
+            landmarks = self._with_rows_for_every_svm(landmarks)
         votes = {}
-        for machine, features in self.machines.items():
-            problem, rows = self.problem(machine, labels), _having(self.references, features)
-            if landmarks is None:
-                self.svms[machine], held_out = problem.fit(*settings[machine])
-            else:
-                from duoscope.classify.svm.nystroem import fit_nystroem
-
-                fitted = fit_nystroem(problem.blocks, labels.take(rows), landmarks[rows], *settings[machine])
-                self.svms[machine], held_out = fitted
-            votes[machine] = self._spread(machine, rows, held_out)
-
-        cases = self.cases(self.references)
-        probabilities = np.zeros((len(cases), len(self.classes)))
-        for system, case in itertools.product(self.systems, CASES):
-            if members := self.members(system, case):
-                rows = _having(self.references, [name for member in members for name in self.machines[member]])
-                stacked, fair = np.stack([votes[member] for member in members], axis=2), rows & labels.trusted
-                combiner, held_out = _COMBINERS[system].fit(stacked[fair], labels.targets[fair], labels.folds[fair])
-                self.combiners[system, case] = combiner
-                if system == self.chosen:
-                    answers = combiner.probabilities(stacked)
-                    answers[fair] = held_out
-                    probabilities[cases == case] = answers[cases == case]
+        for machine in self.machines:
+            votes[machine] = self._fit_svm(machine, settings[machine], labels, landmarks)
+        probabilities = self._fit_combiners(votes, labels)
         if landmarks is not None:
             self.references = self.references.take(np.flatnonzero(landmarks))
         return probabilities
 
+    def _with_rows_for_every_svm(self, landmarks: np.ndarray) -> np.ndarray:
+        """Where few rows have a feature, or a pair of them, a sample might hold none of those."""
+        landmarks = landmarks.copy()
+        for features in self.machines.values():
+            first_two = np.flatnonzero(_rows_with(self.references, features))[:2]
+            landmarks[first_two] = True
+        return landmarks
+
+    def _fit_svm(self, machine: str, setting: Setting, labels: Labels, landmarks: np.ndarray | None) -> np.ndarray:
+        """Fit and keep one SVM. Returns its out-of-fold probabilities (n, m)."""
+        gamma, cost = setting
+        problem = self.problem(machine, labels)
+        rows = _rows_with(self.references, self.machines[machine])
+        if landmarks is None:
+            svm, held_out = problem.fit(gamma, cost)
+        else:
+            from duoscope.classify.svm.nystroem import fit_nystroem
+
+            svm, held_out = fit_nystroem(problem.blocks, labels.take(rows), landmarks[rows], gamma, cost)
+        self.svms[machine] = svm
+        return self._over_all_classes(machine, rows, held_out)
+
+    def _fit_combiners(self, votes: Votes, labels: Labels) -> np.ndarray:
+        """Fit and keep every combiner. Returns the chosen system's out-of-fold probabilities (n, m)."""
+        cases = self.cases(self.references)
+        probabilities = np.zeros((len(cases), len(self.classes)))
+        for system, case in self._combiner_keys():
+            members = self.members(system, case)
+            features = [name for member in members for name in self.machines[member]]
+            rows = _rows_with(self.references, features) & labels.trusted
+            stacked = np.stack([votes[member] for member in members], axis=2)
+            combiner, held_out = _COMBINERS[system].fit(stacked[rows], labels.targets[rows], labels.folds[rows])
+            self.combiners[system, case] = combiner
+            if system == self.chosen:
+                answers = combiner.probabilities(stacked)
+                answers[rows] = held_out
+                probabilities[cases == case] = answers[cases == case]
+        return probabilities
+
+    def _combiner_keys(self) -> list[tuple[System, Case]]:
+        """Each system, with each case that can arise."""
+        return [(system, case) for system, case in itertools.product(self.systems, CASES) if self.members(system, case)]
+
     @property
     def systems(self) -> list[System]:
+        """The systems that its SVMs allow."""
         return ["mlr", "product", "blocks"] if {VISUAL, EVERYTHING} <= self.machines.keys() else ["mlr", "product"]
 
     def members(self, system: System, case: Case) -> list[str]:
@@ -128,10 +160,10 @@ class Ensemble:
 
     def cases(self, vectors: Vectors) -> np.ndarray:
         """(n,) each item's case, or '' if it has no part that the SVMs read."""
-        image, text = np.zeros((2, vectors.count), bool)
+        has = {part: np.zeros(vectors.count, bool) for part in ("image", "text")}
         for name, part in self.parts.items():
-            (image if part == "image" else text)[vectors.has(name)] = True
-        return np.select([image & text, image, text], list(CASES), "")
+            has[part] |= vectors.has(name)
+        return np.select([has["image"] & has["text"], has["image"], has["text"]], list(CASES), "")
 
     @cached_property
     def _reference_norms(self) -> dict[str, np.ndarray]:
@@ -141,34 +173,43 @@ class Ensemble:
         """Eq. 2 for each of `machines`; by default, for each single feature."""
         names = list(self.parts if machines is None else machines)
         votes = {name: np.zeros((vectors.count, len(self.classes))) for name in names}
-        for start in range(0, vectors.count, 512):  # bounds the distance matrices
-            chunk = vectors.take(np.arange(start, min(start + 512, vectors.count)))
-            distances = {
-                name: squared_distances(self.scalers[name](chunk.matrices[name]), self.references.matrices[name], norms)
-                for name, norms in self._reference_norms.items()
-                if chunk.has(name).any()
-            }
+        for start in range(0, vectors.count, _ROWS_AT_ONCE):
+            stop = min(start + _ROWS_AT_ONCE, vectors.count)
+            chunk = vectors.take(np.arange(start, stop))
+            distances = self._distances(chunk)
             for machine in names:
                 features = self.machines[machine]
-                if (rows := _having(chunk, features)).any():
-                    columns = _having(self.references, features)
-                    mean = np.mean([distances[name] for name in features], axis=0)[rows][:, columns]
-                    fitted = self.svms[machine].probabilities(mean)
-                    votes[machine][start : start + 512] = self._spread(machine, rows, fitted)
+                rows = _rows_with(chunk, features)
+                if rows.any():
+                    training_rows = _rows_with(self.references, features)
+                    mean = np.mean([distances[name] for name in features], axis=0)
+                    fitted = self.svms[machine].probabilities(mean[rows][:, training_rows])
+                    votes[machine][start:stop] = self._over_all_classes(machine, rows, fitted)
         return votes
+
+    def _distances(self, vectors: Vectors) -> dict[str, np.ndarray]:
+        """For each feature that some item has, the squared distances (n, references) to the training rows."""
+        distances = {}
+        for name, norms in self._reference_norms.items():
+            if vectors.has(name).any():
+                scaled = self.scalers[name](vectors.matrices[name])
+                distances[name] = squared_distances(scaled, self.references.matrices[name], norms)
+        return distances
 
     def combine(self, votes: Votes, cases: np.ndarray, system: System) -> np.ndarray:
         """(n, m) calibrated probabilities, or zeros for an item with no case."""
         probabilities = np.zeros((len(cases), len(self.classes)))
         for case in CASES:
-            if (rows := cases == case).any():
+            rows = cases == case
+            if rows.any():
                 stacked = np.stack([votes[member][rows] for member in self.members(system, case)], axis=2)
                 probabilities[rows] = self.combiners[system, case].probabilities(stacked)
         return probabilities
 
-    def _spread(self, machine: str, rows: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    def _over_all_classes(self, machine: str, rows: np.ndarray, fitted: np.ndarray) -> np.ndarray:
         """(n, m) from the SVM's own rows and classes. A class that it never saw gets an even share, not a veto."""
-        known, count = self.svms[machine].classes, len(self.classes)
+        known = self.svms[machine].classes
+        count = len(self.classes)
         probabilities = np.outer(rows, np.full(count, 1 / count))
         probabilities[np.ix_(rows, known)] = fitted * len(known) / count
         return probabilities
@@ -192,22 +233,21 @@ class Ensemble:
     @classmethod
     def load(cls, reader: ModelReader) -> Self:
         ensemble = cls(**reader.json("classifier/layout"), scalers={}, references=Vectors({}, {}, 0))
-        matrices, present = {}, {}
+        matrices = {}
+        present = {}
         for position, name in enumerate(ensemble.parts):
             arrays = reader.arrays(f"classifier/rows-{position}")
             ensemble.scalers[name] = Scaler(arrays["centre"], arrays["scale"])
-            matrices[name], present[name] = unpack(arrays), arrays["present"]
+            matrices[name] = unpack(arrays)
+            present[name] = arrays["present"]
         ensemble.references = Vectors(matrices, present, len(arrays["present"]))
         for position, name in enumerate(ensemble.machines):
             ensemble.svms[name] = Svm(**reader.arrays(f"classifier/svm-{position}"))
-        for system in ensemble.systems:
-            for case in CASES:
-                if ensemble.members(system, case):
-                    ensemble.combiners[system, case] = _COMBINERS[system](
-                        **reader.arrays(f"classifier/{system}-{case}")
-                    )
+        for system, case in ensemble._combiner_keys():
+            ensemble.combiners[system, case] = _COMBINERS[system](**reader.arrays(f"classifier/{system}-{case}"))
         return ensemble
 
 
-def _having(vectors: Vectors, features: list[str]) -> np.ndarray:
+def _rows_with(vectors: Vectors, features: list[str]) -> np.ndarray:
+    """(n,) the items that have a vector of each of `features`."""
     return np.logical_and.reduce([vectors.has(name) for name in features])

@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass
 class Labels:
-    """Each (n,), for rows sorted by class."""
+    """The training rows' classes and folds. Each array is (n,), for rows sorted by class."""
 
     targets: np.ndarray
     #: The fold in which the row is held out.
@@ -24,7 +24,7 @@ class Labels:
         chosen = np.zeros(len(self.targets), bool)
         for target, size in enumerate(np.bincount(self.targets)):
             rows = np.flatnonzero(self.targets == target)  # within a class, rows are in the order of their digests
-            chosen[rows[np.argsort(~self.trusted[rows], kind="stable")][: max(count * size // len(chosen), least)]] = (
-                True
-            )
+            trusted_first = rows[np.argsort(~self.trusted[rows], kind="stable")]
+            share = count * size // len(chosen)
+            chosen[trusted_first[: max(share, least)]] = True
         return chosen

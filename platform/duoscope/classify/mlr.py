@@ -1,4 +1,4 @@
-"""Multi-response linear regression over the SVMs' class probabilities (Eq. 4-5)."""
+"""Multi-response linear regression over the SVMs' class probabilities (the retrieval paper's Eq. 4-5)."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -8,11 +8,14 @@ from scipy.special import softmax
 
 from duoscope.classify.calibration import fit_temperature
 
+#: Keeps the logarithm of a response of 0 finite.
 _FLOOR = 1e-3
 
 
 @dataclass
 class Mlr:
+    """For each class, a weighted sum of the classifiers' probabilities for it, calibrated by a temperature."""
+
     #: (m, K) alpha of Eq. 4: for each class, a non-negative weight for each of K classifiers.
     weights: np.ndarray
     temperature: np.ndarray
@@ -26,14 +29,16 @@ class Mlr:
         responses = np.empty(votes.shape[:2])
         for fold in np.unique(folds):
             rows = folds == fold
-            responses[rows] = (votes[rows] * _fit_weights(votes[~rows], targets[~rows])).sum(axis=2)
+            weights = _fit_weights(votes[~rows], targets[~rows])
+            responses[rows] = (votes[rows] * weights).sum(axis=2)
         temperature = fit_temperature(_logits(responses), targets) if len(targets) else 1.0
         combiner = cls(_fit_weights(votes, targets), np.array(temperature))
         return combiner, softmax(_logits(responses) / temperature, axis=1)
 
     def probabilities(self, votes: np.ndarray) -> np.ndarray:
         """(n, m, K) to (n, m). The most probable class is that of Eq. 5."""
-        return softmax(_logits((votes * self.weights).sum(axis=2)) / self.temperature, axis=1)
+        responses = (votes * self.weights).sum(axis=2)
+        return softmax(_logits(responses) / self.temperature, axis=1)
 
 
 def _logits(responses: np.ndarray) -> np.ndarray:
@@ -41,10 +46,12 @@ def _logits(responses: np.ndarray) -> np.ndarray:
 
 
 def _fit_weights(votes: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """(m, K) by non-negative least squares: each class's response should be 1 on its rows, and 0 on the others."""
     from scipy.optimize import nnls
 
     _, classes, classifiers = votes.shape
     weights = np.full((classes, classifiers), 1 / classifiers)  # stays so for a class with no rows to learn from
     for target in np.unique(targets):
-        weights[target] = nnls(votes[:, target], (targets == target).astype(float), maxiter=50 * classifiers)[0]
+        indicator = (targets == target).astype(float)
+        weights[target], _ = nnls(votes[:, target], indicator, maxiter=50 * classifiers)
     return weights

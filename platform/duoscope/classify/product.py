@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import log_softmax, softmax
 
+#: Keeps the logarithm of a probability of 0 finite.
 _FLOOR = 1e-4
 
 
@@ -17,8 +18,9 @@ class Product:
     image and its caption. It is fitted by maximum likelihood, so it comes calibrated.
     """
 
-    #: (K,) non-negative, and (m,).
+    #: (K,) a non-negative weight for each classifier.
     weights: np.ndarray
+    #: (m,) a bias for each class.
     biases: np.ndarray
 
     @classmethod
@@ -39,21 +41,26 @@ class Product:
 
         _, classes, classifiers = votes.shape
         # Rows last, so that every sum runs over long stretches of memory.
-        logs, wanted = np.log(votes + _FLOOR).T.copy(), np.eye(classes)[:, targets]
+        logs = np.log(votes + _FLOOR).T.copy()  # (K, m, n)
+        one_hot = np.eye(classes)[:, targets]  # (m, n)
         # A class with no rows here, such as one without captions, is left out, or it would be learned as impossible.
-        absent = np.where(wanted.any(axis=1), 0, -1e3)
+        absent = np.where(one_hot.any(axis=1), 0, -1e3)
         # A weak pull towards the geometric mean keeps the fit finite where the rows are few or separable.
         prior = np.concatenate([np.full(classifiers, 1 / classifiers), np.zeros(classes)])
 
         def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-            weights, biases = parameters[:classifiers], parameters[classifiers:] + absent
+            """The penalised negative log-likelihood, and its gradient."""
+            weights = parameters[:classifiers]
+            biases = parameters[classifiers:] + absent
             fitted = log_softmax(np.tensordot(weights, logs, 1) + biases[:, None], axis=0)
-            error, pull = np.exp(fitted) - wanted, parameters - prior
+            error = np.exp(fitted) - one_hot
+            pull = parameters - prior
             gradient = np.concatenate([np.tensordot(logs, error), error.sum(axis=1)])
-            return pull @ pull / 2 - (wanted * fitted).sum(), gradient + pull
+            return pull @ pull / 2 - (one_hot * fitted).sum(), gradient + pull
 
         bounds = [(0, None)] * classifiers + [(None, None)] * classes
-        return cls(*np.split(minimize(loss, prior, jac=True, method="L-BFGS-B", bounds=bounds).x, [classifiers]))
+        best = minimize(loss, prior, jac=True, method="L-BFGS-B", bounds=bounds).x
+        return cls(weights=best[:classifiers], biases=best[classifiers:])
 
     def probabilities(self, votes: np.ndarray) -> np.ndarray:
         """(n, m, K) to (n, m)."""

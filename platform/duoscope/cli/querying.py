@@ -29,13 +29,15 @@ def classify(
     from duoscope.workflows.registry.resolve import load
 
     if out is None:
-        printing.show(load(model, threshold).classify(inputs or [], text=text), json, answers.classifications)
-    elif text:
+        classified = load(model, threshold).classify(inputs or [], text=text)
+        printing.show(classified, json, answers.classifications)
+        return
+    if text:
         raise DuoscopeError("With --out, captions come from a manifest. Leave out --text.")
-    else:
-        from duoscope.workflows.apply.classify_bulk import classify_to_file
+    from duoscope.workflows.apply.classify_bulk import classify_to_file
 
-        printing.show(classify_to_file(load(model, threshold), inputs or [], out), json, printing.results)
+    written = classify_to_file(load(model, threshold), inputs or [], out)
+    printing.show(written, json, printing.results)
 
 
 @app.command()

@@ -1,7 +1,15 @@
-"""Class probabilities from one-against-one decision values (Eq. 1)."""
+"""Class probabilities from one-against-one decision values (the retrieval paper's Eq. 1).
+
+The m classes have m (m - 1) / 2 pairs, in the order of `np.triu_indices`. A positive value favours a pair's first.
+"""
 
 import numpy as np
 from scipy.special import expit
+
+_MOST_NEWTON_STEPS = 100
+_MOST_HALVINGS = 30
+#: Bounds the memory of the linear systems that are solved together.
+_CELLS_AT_ONCE = 2_000_000
 
 
 def pairs_of(classes: int) -> np.ndarray:
@@ -21,35 +29,50 @@ def fit_sigmoids(decisions: np.ndarray, targets: np.ndarray, classes: int) -> np
         (2, pairs) slopes and offsets: P(first | first or second) = sigmoid(slope * decision + offset).
     """
     first, second = np.triu_indices(classes, 1)
-    rows, pairs = np.arange(len(targets)).repeat(classes - 1), pairs_of(classes)[targets].ravel()
-    values, counts = decisions.astype(float).ravel(), np.bincount(targets, minlength=classes)
+    counts = np.bincount(targets, minlength=classes)
+    # Each of these has an entry for each row in each of its pairs.
+    values = decisions.astype(float).ravel()
+    pairs = pairs_of(classes)[targets].ravel()
+    own_class = targets.repeat(classes - 1)
     # Platt's targets, short of 0 and 1, keep a separable pair's slope finite.
-    doubt = 1 / (counts[targets[rows]] + 2)
-    wanted = np.where(targets[rows] == first[pairs], 1 - doubt, doubt)
+    smoothing = 1 / (counts[own_class] + 2)
+    soft_targets = np.where(own_class == first[pairs], 1 - smoothing, smoothing)
 
-    def total(terms: np.ndarray) -> np.ndarray:
+    def by_pair(terms: np.ndarray) -> np.ndarray:
         return np.bincount(pairs, terms, len(first))
 
-    def loss(sigmoids: np.ndarray) -> np.ndarray:
-        logits = sigmoids[0, pairs] * values + sigmoids[1, pairs]
-        return total(np.logaddexp(0, logits) - wanted * logits)
+    def logits(sigmoids: np.ndarray) -> np.ndarray:
+        return sigmoids[0, pairs] * values + sigmoids[1, pairs]
 
-    sigmoids = np.stack([np.zeros(len(first)), np.log((counts[first] + 1) / (counts[second] + 1))])
-    for _ in range(100):
-        fitted = expit(sigmoids[0, pairs] * values + sigmoids[1, pairs])
-        error, weight = fitted - wanted, fitted * (1 - fitted)
-        g, h = total(error * values), total(error)
-        if max(np.abs(g).max(), np.abs(h).max()) < 1e-5:
+    def loss(sigmoids: np.ndarray) -> np.ndarray:
+        fitted = logits(sigmoids)
+        return by_pair(np.logaddexp(0, fitted) - soft_targets * fitted)
+
+    prior_log_odds = np.log((counts[first] + 1) / (counts[second] + 1))
+    sigmoids = np.stack([np.zeros(len(first)), prior_log_odds])
+    for _ in range(_MOST_NEWTON_STEPS):
+        fitted = expit(logits(sigmoids))
+        error = fitted - soft_targets
+        gradient = np.stack([by_pair(error * values), by_pair(error)])
+        if np.abs(gradient).max() < 1e-5:
             break
-        a, b, c = total(weight * values**2) + 1e-9, total(weight * values), total(weight) + 1e-9
-        step, before = np.stack([c * g - b * h, a * h - b * g]) / (a * c - b * b), loss(sigmoids)
-        for _ in range(30):
+        weight = fitted * (1 - fitted)
+        hessian = by_pair(weight * values**2) + 1e-9, by_pair(weight * values), by_pair(weight) + 1e-9
+        step = _solve_symmetric(hessian, gradient)
+        before = loss(sigmoids)
+        for _ in range(_MOST_HALVINGS):
             worse = loss(sigmoids - step) > before + 1e-9
             if not worse.any():
                 break
             step[:, worse] /= 2
         sigmoids -= step
     return sigmoids
+
+
+def _solve_symmetric(matrix: tuple[np.ndarray, np.ndarray, np.ndarray], right: np.ndarray) -> np.ndarray:
+    """(2, pairs) the solution of [[a, b], [b, c]] x = `right`, for each pair's `matrix` (a, b, c)."""
+    a, b, c = matrix
+    return np.stack([c * right[0] - b * right[1], a * right[1] - b * right[0]]) / (a * c - b * b)
 
 
 def couple(decisions: np.ndarray, sigmoids: np.ndarray, classes: int) -> np.ndarray:
@@ -60,11 +83,13 @@ def couple(decisions: np.ndarray, sigmoids: np.ndarray, classes: int) -> np.ndar
     first, second = np.triu_indices(classes, 1)
     diagonal = np.arange(classes)
     probabilities = np.empty((len(decisions), classes))
-    chunk = max(1, 2_000_000 // classes**2)
+    chunk = max(1, _CELLS_AT_ONCE // classes**2)
     for start in range(0, len(decisions), chunk):
         wins = expit(sigmoids[0] * decisions[start : start + chunk] + sigmoids[1]).clip(1e-7, 1 - 1e-7)
         pairwise = np.zeros((len(wins), classes, classes))
-        pairwise[:, first, second], pairwise[:, second, first] = wins, 1 - wins
+        pairwise[:, first, second] = wins
+        pairwise[:, second, first] = 1 - wins
+        # The last row and column hold the constraint that the probabilities add up to 1.
         system = np.ones((len(wins), classes + 1, classes + 1))
         system[:, :-1, :-1] = -pairwise * pairwise.transpose(0, 2, 1)
         system[:, diagonal, diagonal] = (pairwise**2).sum(axis=1)

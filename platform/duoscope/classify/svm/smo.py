@@ -5,18 +5,19 @@ stopped at libsvm's tolerance. It is here because a search solves thousands of n
 pair's kernel is gathered once for all folds, and each C starts from the solution of the one before.
 """
 
-from typing import Any
-
 import numpy as np
 from numba import njit
 
 TOLERANCE = 1e-3
+#: Stands in for infinity, which `fastmath` assumes away.
 _FAR = np.float32(1e30)
 _compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
 
 @_compiled
-def solve_pairs(kernel: Any, starts: Any, training: Any, costs: Any) -> tuple[Any, Any]:
+def solve_pairs(
+    kernel: np.ndarray, starts: np.ndarray, training: np.ndarray, costs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """One-against-one SVMs.
 
     Args:
@@ -62,7 +63,9 @@ def solve_pairs(kernel: Any, starts: Any, training: Any, costs: Any) -> tuple[An
 
 
 @_compiled
-def _optimise(kernel: Any, signed: Any, gradient: Any, lower: Any, upper: Any) -> Any:
+def _optimise(
+    kernel: np.ndarray, signed: np.ndarray, gradient: np.ndarray, lower: np.ndarray, upper: np.ndarray
+) -> float:
     """Improve `signed` (y times alpha) and `gradient` (y - kernel @ signed) in place. Returns the intercept.
 
     Bounds act through penalties and not branches, and each loop does one thing, so that all of them vectorise.
@@ -110,13 +113,16 @@ def _optimise(kernel: Any, signed: Any, gradient: Any, lower: Any, upper: Any) -
 
 
 @_compiled
-def _descend(gradient: Any, row_i: Any, row_j: Any, step: float) -> None:
+def _descend(gradient: np.ndarray, row_i: np.ndarray, row_j: np.ndarray, step: float) -> None:
+    """Update the gradient for a step that raises row i and lowers row j."""
     for t in range(len(gradient)):
         gradient[t] -= step * (row_i[t] - row_j[t])
 
 
 @_compiled
-def _violations(gradient: Any, no_rise: Any, no_fall: Any, rising: Any, falling: Any) -> None:
+def _violations(
+    gradient: np.ndarray, no_rise: np.ndarray, no_fall: np.ndarray, rising: np.ndarray, falling: np.ndarray
+) -> None:
     """The gradients of the rows that may rise, and minus those of the rows that may fall."""
     for t in range(len(gradient)):
         value = np.float32(gradient[t])
@@ -124,7 +130,7 @@ def _violations(gradient: Any, no_rise: Any, no_fall: Any, rising: Any, falling:
 
 
 @_compiled
-def _gains(highest: Any, falling: Any, row_i: Any, gains: Any) -> None:
+def _gains(highest: np.float32, falling: np.ndarray, row_i: np.ndarray, gains: np.ndarray) -> None:
     """How much the objective would gain from each partner of row i."""
     zero, least = np.float32(0), np.float32(1e-12)
     for t in range(len(gains)):
@@ -134,7 +140,7 @@ def _gains(highest: Any, falling: Any, row_i: Any, gains: Any) -> None:
 
 
 @_compiled
-def _largest(bits: Any) -> Any:
+def _largest(bits: np.ndarray) -> np.int32:
     """The bits of the largest of some float32, found as integers: a maximum of floats does not vectorise."""
     best = np.int32(-(2**31))
     for t in range(len(bits)):
@@ -144,7 +150,8 @@ def _largest(bits: Any) -> Any:
 
 
 @_compiled
-def _argmax(bits: Any) -> Any:
+def _argmax(bits: np.ndarray) -> np.int32:
+    """The last position of the largest of some float32, which are given as their bits."""
     wanted, found = _largest(bits), np.int32(0)
     for t in range(len(bits)):
         position = np.int32(t) if bits[t] == wanted else np.int32(0)

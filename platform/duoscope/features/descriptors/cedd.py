@@ -5,10 +5,13 @@ import numpy as np
 from duoscope.features.descriptors.cells import Cells, edge_strengths
 from duoscope.features.descriptors.fuzzy import FuzzyHistogram
 
+#: A block whose strongest edge is weaker than this is flat, which is texture 0.
 _THRESHOLD = 14
-# Textures 1-5 are non-directional, horizontal, vertical, 45 and 135 degrees.
+#: Textures 1 to 5 are non-directional, horizontal, vertical, 45 and 135 degrees: their places in `edge_strengths`.
 _ORDER = [4, 1, 0, 2, 3]
+#: A block has each texture whose strength is more than this share of its strongest.
 _RATIOS = np.array([0.68, 0.98, 0.98, 0.98, 0.98])[:, None, None]
+#: (6, 8) each texture's quantisation levels, in millionths.
 _CENTRES = np.array(
     [
         [180.197, 23730.024, 61457.153, 113918.554, 179122.464, 260980.333, 341795.933, 554729.986],
@@ -20,9 +23,12 @@ _CENTRES = np.array(
 
 
 class Cedd(FuzzyHistogram):
+    """144 values from 0 to 7."""
+
     def describe(self, cells: Cells) -> np.ndarray:
         red, green, blue = cells.cedd_quadrants
-        strengths = edge_strengths(np.floor(0.114 * blue + 0.587 * green + 0.299 * red))[_ORDER]
+        grey = np.floor(0.114 * blue + 0.587 * green + 0.299 * red)
+        strengths = edge_strengths(grey)[_ORDER]
         strongest = strengths.max(axis=0, keepdims=True)
         flat = strongest < _THRESHOLD
         textures = np.concatenate([flat, ~flat & (strengths > _RATIOS * strongest)])

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -10,13 +10,23 @@ from PIL import Image
 
 from duoscope.features.base import Feature, Picture
 
-# The planes of a row of pixels.
-_RED, _GREY, _Y = 0, 3, 4
+# A row of pixels is converted to seven planes: R, G, B, grey, Y, Cb and Cr. These are positions among them.
+_RED = 0
+_GREY = 3
+_Y = 4
+#: For each grid of `Cells`, in its order: the first plane that it averages, and how many.
+_FIRST_PLANES = np.array([_Y, _Y, _RED, _RED, _RED, _GREY])
+_PLANE_COUNTS = (3, 1, 3, 3, 3, 1)
+#: MPEG-7 divides an image into about this many blocks to find its edges.
+_EHD_BLOCKS = 1100
+#: One array for each grid of `Cells`.
+_Grids = tuple[np.ndarray, ...]
 
 
 class Cells(NamedTuple):
     """Means over each descriptor's cells, as (planes, rows, columns). An empty cell is 0."""
 
+    #: The image's width and height.
     size: tuple[int, int]
     #: Y, Cb and Cr on an 8 x 8 grid.
     cld: np.ndarray
@@ -37,33 +47,53 @@ class Descriptor(Feature):
         return np.array([self.describe(picture.derive(pool_cells)) for picture in inputs], dtype=np.uint8)
 
     @abstractmethod
-    def describe(self, cells: Cells) -> np.ndarray: ...
+    def describe(self, cells: Cells) -> np.ndarray:
+        """(d,) one image's descriptor."""
 
 
 def ehd_block_side(width: int, height: int) -> int:
-    return max(2, int(np.sqrt(width * height / 1100)) // 2 * 2)
+    """The side of EHD's square blocks in pixels, which is even so that each has four quadrants."""
+    return max(2, int(np.sqrt(width * height / _EHD_BLOCKS)) // 2 * 2)
 
 
 def pool_cells(image: Image.Image) -> Cells:
-    def edges(side: int) -> list[np.ndarray]:
-        cld = -(-np.arange(9) * side // 8)
-        half = ehd_block_side(*image.size) // 2
-        ehd = np.arange(side // (2 * half) * 2 + 1) * half
-        blocks = 40 if min(image.size) >= 80 else 20 if min(image.size) >= 40 else side // 2
-        cedd = np.arange(2 * blocks + 1) * side // max(2 * blocks, 1)
-        width = max(4, side // 40 // 2 * 2)
-        fcth = np.arange(4 * (-(-side // width) - 1) + 1) * width // 4
-        return [cld, ehd, cedd[::2].copy(), cedd, fcth[::4].copy(), fcth]
-
-    planes = [(_Y, 3), (_Y, 1), (_RED, 3), (_RED, 3), (_RED, 3), (_GREY, 1)]
-    rows, columns = tuple(edges(image.height)), tuple(edges(image.width))
+    """Average an RGB image over every descriptor's cells."""
+    row_edges = _cell_edges(image.height, image.size)
+    column_edges = _cell_edges(image.width, image.size)
     means = tuple(
-        np.zeros((count, len(row) - 1, len(column) - 1))
-        for (_, count), row, column in zip(planes, rows, columns, strict=True)
+        np.zeros((planes, len(rows) - 1, len(columns) - 1))
+        for planes, rows, columns in zip(_PLANE_COUNTS, row_edges, column_edges, strict=True)
     )
     pixels = np.asarray(image).reshape(image.height, -1)
-    _average_cells(pixels, np.array([first for first, _ in planes]), rows, columns, means)
+    _average_cells(pixels, _FIRST_PLANES, row_edges, column_edges, means)
     return Cells(image.size, *means)
+
+
+def _cell_edges(side: int, size: tuple[int, int]) -> _Grids:
+    """Where each grid's cells begin and end, along one `side` of an image of this `size`."""
+    cld = (np.arange(9) * side + 7) // 8  # eighths, rounded up
+
+    quadrant = ehd_block_side(*size) // 2
+    ehd_blocks = side // (2 * quadrant)
+    ehd = np.arange(2 * ehd_blocks + 1) * quadrant
+
+    cedd_blocks = _cedd_block_count(side, min(size))
+    cedd = np.arange(2 * cedd_blocks + 1) * side // max(2 * cedd_blocks, 1)
+
+    fcth_side = max(4, side // 40 // 2 * 2)
+    fcth_blocks = (side - 1) // fcth_side  # the block that reaches the image's edge is left out
+    fcth = np.arange(4 * fcth_blocks + 1) * fcth_side // 4
+
+    # The copies are contiguous like the others, since Numba needs a tuple's arrays to be of one type.
+    return cld, ehd, cedd[::2].copy(), cedd, fcth[::4].copy(), fcth
+
+
+def _cedd_block_count(side: int, shorter_side: int) -> int:
+    if shorter_side >= 80:
+        return 40
+    if shorter_side >= 40:
+        return 20
+    return side // 2
 
 
 def corners(grid: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -84,7 +114,7 @@ def nearest_centre(values: np.ndarray, centres: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
-def _average_cells(pixels: Any, first_planes: Any, rows: Any, columns: Any, means: Any) -> None:
+def _average_cells(pixels: np.ndarray, first_planes: np.ndarray, rows: _Grids, columns: _Grids, means: _Grids) -> None:
     """Add each row of pixels to running column sums, and fold those into cells where a grid's band ends."""
     height, width = pixels.shape[0], pixels.shape[1] // 3
     line, prefix = np.empty((7, width), np.int32), np.zeros(width + 1, np.int64)
@@ -115,7 +145,17 @@ def _average_cells(pixels: Any, first_planes: Any, rows: Any, columns: Any, mean
 
 
 @njit(cache=True, nogil=True)
-def _convert(pixels: Any, red: Any, green: Any, blue: Any, grey: Any, luma: Any, cb: Any, cr: Any) -> None:
+def _convert(
+    pixels: np.ndarray,
+    red: np.ndarray,
+    green: np.ndarray,
+    blue: np.ndarray,
+    grey: np.ndarray,
+    luma: np.ndarray,
+    cb: np.ndarray,
+    cr: np.ndarray,
+) -> None:
+    """Fill the seven planes from a row of interleaved RGB `pixels`."""
     # Short loops, so that each vectorises.
     for x in range(len(red)):
         red[x], green[x], blue[x] = pixels[3 * x], pixels[3 * x + 1], pixels[3 * x + 2]

@@ -1,8 +1,8 @@
-"""The paper's concept feature: a histogram of what an image's patches look like."""
+"""The retrieval paper's concept feature: a histogram of what an image's patches look like."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numba import njit
@@ -15,7 +15,10 @@ from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture
 from duoscope.storage.model_format import Arrays, fingerprint
 
-PATCH, GRID = 16, 16
+#: An image is stretched to GRID x GRID patches, each of PATCH x PATCH pixels.
+PATCH = 16
+GRID = 16
+#: How many values describe a patch.
 _LENGTH = 20
 _MOST_PATCHES_TO_FIT = 40_000
 
@@ -50,13 +53,17 @@ class Concepts(Feature):
 
     def encode(self, extracted: np.ndarray) -> np.ndarray:
         """Square roots of the concepts' shares: unit vectors, whose dot product is Bhattacharyya's."""
-        codebook, scale, concepts = (self.state[key] for key in ("codebook", "scale", "concepts"))
+        codebook = self.state["codebook"]
+        scale = self.state["scale"]
+        concepts = self.state["concepts"]
+        # The nearest codeword c to a patch x is the one with the largest x . c - |c|^2 / 2.
         half_norms = (codebook**2).sum(axis=1) / 2
         counts = []
         for patches in extracted:
             closeness = (patches * scale) @ codebook.T
             closeness -= half_norms
-            counts.append(np.bincount(concepts[closeness.argmax(axis=1)], minlength=concepts.max() + 1))
+            nearest = closeness.argmax(axis=1)
+            counts.append(np.bincount(concepts[nearest], minlength=concepts.max() + 1))
         return np.sqrt(np.array(counts, np.float32) / extracted.shape[1])
 
     def signature(self, extracted: np.ndarray) -> np.ndarray:
@@ -65,6 +72,7 @@ class Concepts(Feature):
         return np.hstack([bands.reshape(len(extracted), -1), extracted.std(axis=1, dtype=np.float32)])
 
     def extraction_key(self) -> str:
+        """Describing the patches needs no codebook, so every fit shares them."""
         return fingerprint(self.name, self.version)
 
     def encoding_key(self) -> str:
@@ -79,6 +87,7 @@ def describe_patches(image: Image.Image, grid: int) -> np.ndarray:
 
 
 def _learn_codebook(patches: np.ndarray, labels: np.ndarray, words: int, seed: int) -> Arrays:
+    """About `words` codewords, shared evenly among the `labels` (n,) of the described `patches` (n, 20)."""
     from sklearn.cluster import MiniBatchKMeans
 
     random = np.random.default_rng(seed)
@@ -99,6 +108,7 @@ def _learn_codebook(patches: np.ndarray, labels: np.ndarray, words: int, seed: i
 
 
 def _learn_labelled(folder: Path, words: int, seed: int) -> Arrays:
+    """The codebook of a folder that has a folder of patches for each concept."""
     from duoscope.data.load import load_collection
 
     patches = load_collection(DataSettings(path=folder))
@@ -111,14 +121,15 @@ def _learn_labelled(folder: Path, words: int, seed: int) -> Arrays:
 def _pattern_bins() -> np.ndarray:
     """Rotation-invariant uniform local binary patterns (Ojala et al., 2002): the bin of each 8-bit code."""
     bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
-    return np.where((bits != np.roll(bits, 1, axis=1)).sum(axis=1) <= 2, bits.sum(axis=1), 9).astype(np.int64)
+    uniform = (bits != np.roll(bits, 1, axis=1)).sum(axis=1) <= 2
+    return np.where(uniform, bits.sum(axis=1), 9).astype(np.int64)
 
 
 _PATTERN_BINS = _pattern_bins()
 
 
 @njit(cache=True, nogil=True)
-def _describe(luma: Any, cb: Any, cr: Any) -> Any:
+def _describe(luma: np.ndarray, cb: np.ndarray, cr: np.ndarray) -> np.ndarray:
     """Per patch: mean Y, Cb and Cr; spread of Y and of colour; 4 gradients, a Laplacian and 10 pattern bins."""
     grid = len(cb) // PATCH
     described = np.empty((grid * grid, _LENGTH), np.uint8)

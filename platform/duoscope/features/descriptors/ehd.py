@@ -6,7 +6,10 @@ from scipy.spatial.distance import cdist
 from duoscope.features.base import Scorer
 from duoscope.features.descriptors.cells import Cells, Descriptor, edge_strengths, ehd_block_side, nearest_centre
 
+#: A block whose strongest edge is weaker than this has none, which is counted as a sixth kind.
 _THRESHOLD = 11
+_NO_EDGE = 5
+#: (5, 8) the quantisation levels of each kind of edge.
 _CENTRES = np.array(
     [
         [0.010867, 0.057915, 0.099526, 0.144849, 0.195573, 0.260504, 0.358031, 0.530128],
@@ -19,14 +22,22 @@ _CENTRES = np.array(
 
 
 class EdgeHistogram(Descriptor):
+    """80 values from 0 to 7."""
+
     def describe(self, cells: Cells) -> np.ndarray:
         strengths = edge_strengths(cells.ehd[0])
-        (width, height), side = cells.size, ehd_block_side(*cells.size)
-        _, rows, columns = strengths.shape
-        regions = 4 * (4 * side * np.arange(rows) // height)[:, None] + 4 * side * np.arange(columns) // width
-        kinds = np.where(strengths.max(axis=0) < _THRESHOLD, 5, strengths.argmax(axis=0))
-        counts = np.bincount((6 * regions + kinds).ravel(), minlength=96).reshape(16, 6)
-        return nearest_centre(counts[:, :5] / np.maximum(counts.sum(axis=1, keepdims=True), 1), _CENTRES)
+        kinds = np.where(strengths.max(axis=0) < _THRESHOLD, _NO_EDGE, strengths.argmax(axis=0))
+
+        width, height = cells.size
+        side = ehd_block_side(width, height)
+        rows, columns = kinds.shape
+        region_rows = 4 * side * np.arange(rows) // height
+        region_columns = 4 * side * np.arange(columns) // width
+        regions = 4 * region_rows[:, None] + region_columns
+
+        counts = np.bincount((6 * regions + kinds).ravel(), minlength=16 * 6).reshape(16, 6)
+        shares = counts[:, :_NO_EDGE] / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+        return nearest_centre(shares, _CENTRES)
 
     def scorer(self, vectors: np.ndarray) -> Scorer:
         """Minus MPEG-7's distance: L1 over the local, global (five-fold) and semi-global histograms."""
@@ -35,14 +46,14 @@ class EdgeHistogram(Descriptor):
 
 
 def _all_bins(vectors: np.ndarray) -> np.ndarray:
-    """(n, 80) indices to (n, 150) values."""
+    """(n, 80) quantised values to (n, 150) shares: of the regions, and of larger parts of the image."""
     local = _CENTRES[np.arange(5), vectors.reshape(-1, 4, 4, 5)]
     bins = [
         local,
-        5 * local.mean(axis=(1, 2)),
-        local.mean(axis=1),
-        local.mean(axis=2),
-        local.reshape(-1, 2, 2, 2, 2, 5).mean(axis=(2, 4)),
-        local[:, 1:3, 1:3].mean(axis=(1, 2)),
+        5 * local.mean(axis=(1, 2)),  # the whole image
+        local.mean(axis=1),  # columns
+        local.mean(axis=2),  # rows
+        local.reshape(-1, 2, 2, 2, 2, 5).mean(axis=(2, 4)),  # quadrants
+        local[:, 1:3, 1:3].mean(axis=(1, 2)),  # the centre
     ]
     return np.hstack([part.reshape(len(vectors), -1) for part in bins])

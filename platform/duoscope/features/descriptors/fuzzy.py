@@ -1,7 +1,5 @@
 """What CEDD and FCTH share (Chatzichristofis and Boutalis, 2008): 24 fuzzy colours, and Tanimoto similarity."""
 
-from typing import Any
-
 import numpy as np
 from numba import njit
 
@@ -13,6 +11,8 @@ _HUE_CROSSINGS = np.array([[5, 10], [35, 50], [70, 85], [150, 165], [195, 205], 
 
 
 class FuzzyHistogram(Descriptor):
+    """A histogram of an image's blocks by texture and colour, in which a block may count towards several bins."""
+
     def histogram(self, textures: np.ndarray, blocks: np.ndarray, centres: np.ndarray) -> np.ndarray:
         """Quantised weights of each texture and colour, from `textures` (t, ...) and RGB `blocks` (3, ...)."""
         weights = _tally(textures.reshape(len(textures), -1).astype(float), blocks.reshape(3, -1))
@@ -38,6 +38,7 @@ class FuzzyHistogram(Descriptor):
 
 @njit(cache=True, nogil=True)
 def _rise(value: float, start: float, end: float) -> float:
+    """A fuzzy membership that goes from 0 at `start` to 1 at `end`."""
     return min(max((value - start) / (end - start), 0.0), 1.0)
 
 
@@ -51,7 +52,7 @@ def _hue(r: int, g: int, b: int) -> int:
 
 
 @njit(cache=True, nogil=True)
-def _tally(textures: Any, blocks: Any) -> Any:
+def _tally(textures: np.ndarray, blocks: np.ndarray) -> np.ndarray:
     """(t, 24): over the blocks, the sum of each texture's weight times each colour's."""
     weights = np.zeros((len(textures), 24))
     colours = np.empty(24)

@@ -1,4 +1,4 @@
-"""The paper's fusion: a weighted sum of the features' similarities (Eq. 6)."""
+"""The retrieval paper's fusion: a weighted sum of the features' similarities (Eq. 6)."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from duoscope.search.evidence import Evidence
 from duoscope.search.index.postings import Postings
-from duoscope.search.ranking.top_k import Fused
+from duoscope.search.ranking.top_k import Fused, Share
 
 #: (n,) normalised similarities, and (n,) which items match at all.
 Similarity = tuple[np.ndarray, np.ndarray]
@@ -18,8 +18,12 @@ def similarity(evidence: Evidence, name: str) -> Similarity:
     if isinstance(column, Postings):
         return evidence.keywords(name, column.cosine)
     text = evidence.crossing(name)
-    examples = evidence.examples(name) if evidence.has(name) or text is None else (text, np.ones(1, np.float32))
-    return rescale(column.similarities(*examples), column.present), evidence.matches(name)
+    if evidence.has(name) or text is None:
+        vectors, weights = evidence.examples(name)
+        scores = column.similarities(vectors, weights)
+    else:  # a joint encoder, and no example image
+        scores = column.similarities(text, np.ones(1, np.float32))
+    return rescale(scores, column.present), evidence.matches(name)
 
 
 def rescale(scores: np.ndarray, present: np.ndarray) -> np.ndarray:
@@ -29,11 +33,21 @@ def rescale(scores: np.ndarray, present: np.ndarray) -> np.ndarray:
     not hang on one outlier. Keywords are not rescaled so: their 0 means no word in common.
     """
     known = scores[present]
-    floors = (np.quantile(known, 0.75), known.min()) if len(known) else ()
-    floor = next((floor for floor in floors if floor < known.max()), None)
-    return np.zeros_like(scores) if floor is None else np.where(present, (scores - floor) / (known.max() - floor), 0)
+    if len(known):
+        best = known.max()
+        # Where a quarter of the items share the best score, the minimum must serve.
+        for floor in (np.quantile(known, 0.75), known.min()):
+            if floor < best:
+                return np.where(present, (scores - floor) / (best - floor), 0)
+    return np.zeros_like(scores)
 
 
 def weighted_sum(similarities: Mapping[str, Similarity], weights: dict[str, float]) -> Fused:
-    matches = np.logical_or.reduce([similarities[name][1] for name in weights])
-    return Fused(weights, {name: weight * similarities[name][0] for name, weight in weights.items()}, matches)
+    """Eq. 6, over the features that have `weights`. An item matches if it does by any of them."""
+    shares: dict[str, Share] = {}
+    matches = []
+    for name, weight in weights.items():
+        scores, matching = similarities[name]
+        shares[name] = weight * scores
+        matches.append(matching)
+    return Fused(weights, shares, np.logical_or.reduce(matches))

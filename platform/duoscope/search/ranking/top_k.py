@@ -23,6 +23,7 @@ class Dot:
 
     @property
     def ceiling(self) -> float:
+        """No item's share is higher than this."""
         return max(float(np.linalg.norm(self.query)) * self.column.longest + self.offset, 0)
 
     def __post_init__(self) -> None:
@@ -30,16 +31,17 @@ class Dot:
         assert self.query.shape == self.column.anchors.shape[1:]
 
     def at(self, rows: np.ndarray) -> np.ndarray:
-        """(r,) for ascending `rows`."""
+        """(r,) the exact shares of ascending `rows`."""
         return kernels.dots(*self.column.scanned, rows, self.query, self.offset)
 
     def estimate(self, rows: np.ndarray, *, heads: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """(r,) what `at` is about, by the 8-bit codes or their `heads`; and (r,) how much more it can be."""
+        """(r,) estimates of `at`, by the 8-bit codes or their `heads`; and (r,) how much higher the truth can be."""
         return kernels.estimates(*self.column.scanned, rows, self.query, self.offset, heads)[:2]
 
     def positive(self) -> np.ndarray:
         """(n,) whether the share is above 0."""
-        mask = np.add(*self.estimate(np.arange(len(self.column.blocks)))) > 0
+        estimates, errors = self.estimate(np.arange(len(self.column.blocks)))
+        mask = estimates + errors > 0
         mask[mask] = self.at(np.flatnonzero(mask)) > 0
         return mask
 
@@ -50,6 +52,8 @@ Share = np.ndarray | Dot
 
 @dataclass
 class Ranking:
+    """Some items of an index, with their scores."""
+
     #: (k,) rows of the index, best first.
     rows: np.ndarray
     scores: np.ndarray
@@ -63,9 +67,9 @@ class Ranking:
 
 @dataclass
 class Fused:
-    """A fusion's view of one query."""
+    """One query's score for every item, as a sum of shares: one for each feature, and perhaps one for the class."""
 
-    #: They add up to 1.
+    #: The weight that each share was given. They add up to 1.
     weights: dict[str, float]
     shares: dict[str, Share]
     #: (n,) the items that have anything in common with the query.
@@ -75,14 +79,16 @@ class Fused:
 
     def rank(self, k: int, allowed: np.ndarray | None = None) -> Ranking:
         """The best `k` matches that are `allowed` (n,). Of equal scores, the earlier item comes first."""
-        allowed, k = self.matches if allowed is None else self.matches & allowed, min(k, len(self.matches))
+        allowed = self.matches if allowed is None else self.matches & allowed
+        k = min(k, len(self.matches))
         if any(isinstance(share, Dot) for share in self.shares.values()):
             rows = self._shortlist(k, allowed)
         else:
             rows = np.flatnonzero(allowed)
         found = self._score(rows)
         if len(rows) > k:
-            found = found.take(np.flatnonzero(found.scores >= np.partition(found.scores, -k)[-k]))
+            kth_best = np.partition(found.scores, -k)[-k]
+            found = found.take(np.flatnonzero(found.scores >= kth_best))
         return found.take(np.argsort(-found.scores, kind="stable")[:k])
 
     def _score(self, rows: np.ndarray) -> Ranking:
@@ -100,27 +106,43 @@ class Fused:
         8-bit codes, which for principal components hold the most, and then by all of them.
         """
         dots = [share for share in self.shares.values() if isinstance(share, Dot)]
-        arrays = [share for share in self.shares.values() if not isinstance(share, Dot)]
-        known = reduce(np.add, arrays) if arrays else np.zeros(len(allowed), np.float32)
-        known = known.astype(np.float32, copy=False) if allowed.all() else np.where(allowed, known, np.float32(-np.inf))
-        if len(first := np.sort(kernels.largest(known, k))) < k:
-            return first
+        known = self._known_scores(allowed)
+        best_known = np.sort(kernels.largest(known, k))
+        if len(best_known) < k:
+            return best_known
 
-        def floor(rows: np.ndarray) -> float:
-            return float(sum((dot.at(rows) for dot in dots), known[rows]).min()) - _MARGIN
+        def lowest_score(rows: np.ndarray) -> float:
+            scores = sum((dot.at(rows) for dot in dots), known[rows])
+            return float(scores.min()) - _MARGIN
 
-        least = floor(first)
-        rows = np.flatnonzero(known >= least - sum(dot.ceiling for dot in dots))
+        floor = lowest_score(best_known)
+        rows = np.flatnonzero(known >= floor - sum(dot.ceiling for dot in dots))
         for heads in (True, False):
             if len(rows) > 3 * k:
-                about, more = known[rows], np.float32(0)
-                for found in (dot.estimate(rows, heads=heads) for dot in dots):
-                    about, more = about + found[0], more + found[1]
-                least = max(least, floor(rows[np.sort(kernels.largest(about, k))]))
-                rows = rows[np.flatnonzero(about + more >= least)]
+                estimates, errors = _estimate_scores(dots, known, rows, heads=heads)
+                best_estimated = rows[np.sort(kernels.largest(estimates, k))]
+                floor = max(floor, lowest_score(best_estimated))
+                rows = rows[np.flatnonzero(estimates + errors >= floor)]
         return rows
+
+    def _known_scores(self, allowed: np.ndarray) -> np.ndarray:
+        """(n,) the sum of the shares that are already worked out, and minus infinity where not `allowed`."""
+        arrays = [share for share in self.shares.values() if not isinstance(share, Dot)]
+        known = reduce(np.add, arrays) if arrays else np.zeros(len(allowed), np.float32)
+        if allowed.all():
+            return known.astype(np.float32, copy=False)
+        return np.where(allowed, known, np.float32(-np.inf))
+
+
+def _estimate_scores(
+    dots: list[Dot], known: np.ndarray, rows: np.ndarray, *, heads: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """(r,) the estimated scores of `rows`, and (r,) how much higher the true ones can be."""
+    shares, errors = zip(*(dot.estimate(rows, heads=heads) for dot in dots), strict=True)
+    return sum(shares, known[rows]), reduce(np.add, errors)
 
 
 def normalised(weights: Mapping[str, float]) -> dict[str, float]:
+    """The weights, scaled to add up to 1. If all are 0, they become equal."""
     total = sum(weights.values())
     return {name: float(weight / total) if total else 1 / len(weights) for name, weight in weights.items()}
