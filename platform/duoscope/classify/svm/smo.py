@@ -65,7 +65,7 @@ def solve_pairs(
 @_compiled
 def _optimise(
     kernel: np.ndarray, signed: np.ndarray, gradient: np.ndarray, lower: np.ndarray, upper: np.ndarray
-) -> float:
+) -> float | np.floating:
     """Improve `signed` (y times alpha) and `gradient` (y - kernel @ signed) in place. Returns the intercept.
 
     Bounds act through penalties and not branches, and each loop does one thing, so that all of them vectorise.

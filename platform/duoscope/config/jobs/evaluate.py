@@ -68,7 +68,7 @@ def _parse_pairs(pairs: list[str]) -> dict[str, str]:
 
 def _with_dotted_keys(labels: Mapping[str, object]) -> dict[str, object]:
     """Settings take a dot in a key for a level of nesting, but in a label such as `H35.3` it is text."""
-    flat = {}
+    flat: dict[str, object] = {}
     for key, value in labels.items():
         if isinstance(value, Mapping):
             flat |= {f"{key}.{rest}": name for rest, name in _with_dotted_keys(value).items()}

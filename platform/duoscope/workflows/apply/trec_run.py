@@ -23,7 +23,9 @@ def search_topics(
         options: Those of `Pipeline.search`.
     """
     topics = read_topics(topics_file, columns)
-    inputs = [topics_file, pipeline.files.folder, *(image for topic in topics for image in topic.images)]
+    inputs: list[str | Path] = [topics_file, pipeline.files.folder]
+    for topic in topics:
+        inputs += topic.images
     tag = trec_name(f"duoscope-{options.get('fusion', DEFAULT_FUSION)}")
     with (
         output_file(out, TREC_RUN, inputs, force=force) as scratch,
