@@ -11,6 +11,7 @@ from tests.support import QUICK, save_random_weights
 
 #: The files that take longest, which start first so that the processes end together.
 SLOWEST = "docs tune http page privacy train load install build nodes encoders registry commands index evaluate"
+SERVICE_FIXTURES = {"ray_running", "http"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -21,6 +22,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         group = f"{item.path.parent.name}-{item.path.stem.replace('test_page', 'test_http')}"
         item.add_marker(pytest.mark.xdist_group(group))
+        if SERVICE_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.services)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -66,6 +69,12 @@ def built(home, phantoms, weights):
     """The result of building every kind of feature on the phantoms."""
     features = "paper,timm/test_efficientnet.r160_in1k"
     return duoscope.build(phantoms, "phantoms", features=features, encoder={"weights": weights}, **QUICK)
+
+
+@pytest.fixture(scope="session")
+def small_pipeline(home, phantoms):
+    """The name of a pipeline of the phantoms that takes a moment to build, and no torch."""
+    return duoscope.build(phantoms, "small-pipeline", features="cld,text", **QUICK)["model"]
 
 
 @pytest.fixture(scope="session")

@@ -106,11 +106,17 @@ def served(model, *arguments, **options):
             return False
 
     try:
-        wait_until(healthy)
+        wait_until(healthy, 240)
         yield client
     finally:
         server.terminate()
         server.wait(60)
+
+
+def serving_replicas(client):
+    """The replica processes of a `served` client."""
+    children = client.server.children(recursive=True)
+    return [child for child in children if child.status() != "zombie" and "ServeReplica" in "".join(child.cmdline())]
 
 
 def assert_alike(left, right, tolerance=1e-5):

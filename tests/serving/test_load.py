@@ -21,7 +21,7 @@ from duoscope.tracking import registry
 from duoscope.workflows.registry.export import export
 from duoscope.workflows.registry.promotion import promote, rollback
 from duoscope.workflows.registry.purge import purge
-from tests.support import QUICK, command, free_port, read_rows, served, wait_until, write_rows
+from tests.support import QUICK, command, free_port, read_rows, served, serving_replicas, wait_until, write_rows
 
 CLIENTS = 4
 
@@ -89,19 +89,15 @@ def all_answer(http, **expected):
     wait_until(lambda: all(http.get("/healthz").json().items() >= expected.items() for _ in range(12)))
 
 
-def replicas(http):
-    children = http.server.children(recursive=True)
-    return [child for child in children if child.status() != "zombie" and "ServeReplica" in "".join(child.cmdline())]
-
-
+@pytest.mark.services
 def test_by_default_replicas_are_added_under_load(mlflow, phantoms, tmp_path):
     export(duoscope.build(phantoms.parent / "images", "growing", features="cld")["model"], tmp_path / "exported")
     with served("exported", cwd=tmp_path) as client:
         assert client.get("/v1/model").json()["model"] == "exported"
         client.requests = [encoded("/v1/search", json={"item": "phantom-0001.png"})]
-        assert len(replicas(client)) == 1
+        assert len(serving_replicas(client)) == 1
         with under_load(client, 32) as replies:
-            wait_until(lambda: len(replicas(client)) > 1, 60)
+            wait_until(lambda: len(serving_replicas(client)) > 1, 60)
     assert {reply.status for reply in replies} == {200}
 
 
@@ -164,10 +160,10 @@ def test_with_mlflow_down_a_killed_replica_fails_only_its_own_requests_and_comes
     all_answer(http, model="live:1", problem="live could not be looked up")
     with under_load(http) as replies:
         time.sleep(1)
-        victim, survivor = replicas(http)
+        victim, survivor = serving_replicas(http)
         victim.kill()
         killed = time.monotonic()
-        [new] = wait_until(lambda: set(replicas(http)) - {victim, survivor})
+        [new] = wait_until(lambda: set(serving_replicas(http)) - {victim, survivor})
         wait_until(lambda: any("index/rows.arrow" in mapped.path for mapped in new.memory_maps()))
         time.sleep(2)
     failed = [reply for reply in replies if reply.status != 200]

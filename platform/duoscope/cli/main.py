@@ -9,6 +9,7 @@ import typer
 
 from duoscope.cli import building, checking, cluster, erasing, querying, registry
 from duoscope.errors import DuoscopeError, redacted
+from duoscope.host.workspace import disk_errors
 
 app = typer.Typer(
     help="From medical images and captions to a tuned, tracked and served classifier and search engine.",
@@ -38,7 +39,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that cannot show a caption
     try:
-        app(prog_name="duoscope")
+        with disk_errors():
+            app(prog_name="duoscope")
     except DuoscopeError as error:
         print(f"Error: {redacted(str(error))}", file=sys.stderr)
         sys.exit(2)
