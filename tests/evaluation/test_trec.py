@@ -53,6 +53,7 @@ def test_judged_only_map_ignores_unjudged_hits_and_an_empty_topic_scores_zero():
     ],
 )
 def test_a_bad_line_is_named(tmp_path, read, text, message):
-    (path := tmp_path / "file.txt").write_text(text)
+    path = tmp_path / "file.txt"
+    path.write_text(text)
     with pytest.raises(DuoscopeError, match=message):
         read(path)

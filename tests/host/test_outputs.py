@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -94,6 +95,12 @@ def test_an_input_is_never_replaced_by_any_of_its_names(tmp_path):
 def test_a_wrong_extension_is_refused(tmp_path, kind, name):
     with pytest.raises(DuoscopeError, match="wrong name"):
         write(tmp_path / name, kind)
+
+
+def test_an_address_is_not_taken_for_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(DuoscopeError, match="not an address"):
+        write(Path("s3://bucket/run.txt"))
 
 
 def test_a_file_that_the_user_saves_during_the_work_is_kept(tmp_path):

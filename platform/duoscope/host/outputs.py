@@ -13,6 +13,8 @@ from pathlib import Path
 from duoscope.errors import DuoscopeError
 from duoscope.host.workspace import remove
 
+#: Such as `s3://bucket/key`, of which `Path` keeps one slash.
+_ADDRESS = re.compile(r"[a-z][a-z0-9]+:/", re.IGNORECASE)
 _PARTIAL_NAME = re.compile(r"\..+\.[0-9a-f]{32}\.partial")
 #: The file in a partial folder that its writer keeps locked for as long as it lives.
 _LOCK = "lock"
@@ -39,6 +41,8 @@ def check_output(path: Path, kind: OutputKind, inputs: Iterable[str | Path] = ()
         inputs: The files and folders that the command reads. Neither they nor a file within them is ever replaced.
         force: Allow replacing a file that is not an earlier output of this `kind`.
     """
+    if _ADDRESS.match(str(path)):
+        raise DuoscopeError("An output is written on this machine. Give a path, not an address.")
     with _explaining_failure(path):
         if path.exists() and any(_is_within(path, Path(given)) for given in inputs):
             raise DuoscopeError(f"{path} is part of the input, and would be lost. Write to another file.")
