@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -10,6 +11,8 @@ from duoscope import DuoscopeError
 from duoscope.cli.main import app
 from duoscope.config.jobs.evaluate import Evaluation
 from duoscope.data.images.phantoms import write_phantoms
+from duoscope.data.privacy.catalogue import with_sources
+from duoscope.evaluation.retrieval import class_topics
 from tests.support import read_rows, write_rows
 
 SVM = {"C": [1], "gamma": [0.5], "folds": 2}
@@ -21,7 +24,7 @@ def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("small")
     rows = read_rows(write_phantoms(folder, 40, seed=3))
     for number, row in enumerate(rows):
-        row.update(group=f"patient {number}", split="train" if number < 32 else "test")
+        row.update(group=f"patient {number // 2}", split="train" if number < 32 else "test")
     rows[-1]["label"] = "RARE"
     return duoscope.build(write_rows(folder / "rows.csv", rows), "small", features="cld,text", svm=SVM)
 
@@ -39,6 +42,14 @@ def test_a_class_that_only_the_test_rows_have_is_noted_and_stops_nothing(built):
     for found in (built, duoscope.evaluate(built["model"])):
         assert found["classification"]["unknown_labels"] == {"RARE": 1}
         assert "no class for RARE, so 1 of the 8 test rows" in Path(found["report"]).read_text()
+
+
+def test_a_same_class_topic_cannot_find_its_own_patient(built):
+    pipeline = duoscope.load(built["model"])
+    rows = with_sources(pipeline.index.items).take(np.array([32]))
+    assert rows["group"] == ["patient 16"]
+    [topic], _ = class_topics(pipeline, rows, pipeline.indexed_vectors(np.array([32])))
+    assert np.flatnonzero(~topic.allowed).tolist() == [32, 33]
 
 
 def test_labels_that_partly_differ_stop_evaluate_until_each_is_mapped_or_declared(built, others, tmp_path):

@@ -10,6 +10,7 @@ from duoscope.classify.ensemble import System
 from duoscope.config.jobs.evaluate import JudgedTopics
 from duoscope.data.collection import Collection
 from duoscope.data.inputs import frames_of
+from duoscope.data.privacy.pseudonyms import group_pseudonyms
 from duoscope.data.splits import identity_hashes
 from duoscope.data.topics import Judgments, Run, Topic, read_judgments, read_topics, trec_name
 from duoscope.data.vectors import BOTH, Part, Vectors
@@ -149,7 +150,8 @@ def class_topics(pipeline: Pipeline, rows: Collection, vectors: Vectors) -> tupl
 
 def _groups_and_contents(items: Collection) -> tuple[np.ndarray, np.ndarray]:
     """(n,) each: the hashes of the items' groups, and of their images or texts."""
-    hashes = identity_hashes(items)
+    # An index holds its groups as pseudonyms, and a collection that was just read holds the real ones.
+    hashes = identity_hashes(items.with_column("group", group_pseudonyms(items["group"])))
     return np.array([keys[0] for keys in hashes]), np.array([keys[-1] for keys in hashes])
 
 
