@@ -98,10 +98,13 @@ def test_pydicoms_files_give_its_rendering_or_a_reason(path):
         return
     for frame, theirs in zip(ours, rendered_by_pydicom(path), strict=True):
         theirs = np.broadcast_to(theirs, frame.shape).ravel()
-        # The same up to the scale to 8 bits, and its rounding.
-        scaled = np.interp(theirs, (theirs.min(), theirs.max()), (frame.min(), frame.max()))
-        assert np.abs(scaled - frame.ravel()).max() <= 1
-        assert np.ptp(frame) >= min(np.ptp(theirs), 50)
+        # The same up to the scale to 8 bits, its rounding, and the few values that it clips.
+        greys = frame.ravel()
+        black = theirs[greys == greys.min()].max()
+        white = theirs[greys == greys.max()].min()
+        scaled = np.interp(theirs, (black, white), (greys.min(), greys.max()))
+        assert np.abs(scaled - greys).max() <= 1.5
+        assert np.ptp(greys) >= min(np.ptp(theirs) / 17, 50)  # 12 stated bits have 16 values to a grey
 
 
 @pytest.mark.parametrize("name", ["RLE", "bigendian", "implicit", "jp2klossless", "jpeg_ls_lossless"])

@@ -1,27 +1,27 @@
 """Opening every image of a collection once: its digest, its frames and its patient, and for `inspect` its looks."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from duoscope.data.audit.appearance import Appearance, measure_appearance
-from duoscope.data.collection import DIGEST, Collection, Problem
-from duoscope.data.images.decode import BadImage, check_frame, frame_name, open_frames
-from duoscope.data.privacy.pseudonyms import patient_key, pseudonym
+from duoscope.data.audit.appearance import Appearance, is_blank, measure_appearance
+from duoscope.data.collection import DIGEST, ROW, Collection, Problem
+from duoscope.data.dicom.patients import settle_groups
+from duoscope.data.dicom.series import Series, find_series, reading_order, slices_in_folder
+from duoscope.data.images.decode import check_frame, frame_name, open_frames
+from duoscope.data.images.fitting import DEEP
+from duoscope.data.images.formats.base import DicomHeader
+from duoscope.data.images.image_file import Frame, content_digest
+from duoscope.data.images.limits import BadImage, NotAnImage
+from duoscope.data.placeholders import PLACEHOLDER, find_placeholders
+from duoscope.errors import DuoscopeError
 from duoscope.host.progress import step
+from duoscope.storage import files
 from duoscope.storage.parallel_reads import map_files
-
-
-class _Found(NamedTuple):
-    """Of one file. A tuple is the cheapest thing to send back from another process."""
-
-    digests: list[str]
-    appearances: list[Appearance]
-    patient: str | None
-    #: The file's own digest, if it is a volume.
-    volume: str | None
 
 
 @dataclass
@@ -32,56 +32,175 @@ class Survey:
     problems: list[Problem]
     #: For each row, if they were asked for.
     appearances: list[Appearance | None]
+    #: How many files of several frames, and DICOM series of one file a slice, it has.
+    volumes: int
+    #: What the user should know of the files. They are also the last of the collection's notes.
+    notes: list[str]
 
 
-def _examine(locator: str, closely: bool) -> _Found | str:
-    try:
-        frames = open_frames(locator)
-        appearances = [measure_appearance(frame) for frame in frames] if closely else []
-        if not closely:
-            for frame in frames:
-                check_frame(frame)
-    except BadImage as error:
-        return f"{locator}: {error}"
-    file = frames[0].file
-    return _Found(
-        [frame.digest for frame in frames], appearances, file.patient, file.digest if file.frames > 1 else None
-    )
+# Tuples are the cheapest things to send back from other processes.
+class _CheckedFrame(NamedTuple):
+    locator: str | None
+    digest: str | None = None
+    blank: bool = False
+    deep: bool = False
+    appearance: Appearance | None = None
+
+
+class _CheckedRow(NamedTuple):
+    """A row has one frame unless it is a volume, even if it has no usable image."""
+
+    frames: list[_CheckedFrame]
+    header: DicomHeader | None = None
+    #: The digest of the whole, if it is a volume or a frame of one.
+    volume: str | None = None
+    #: Why its image cannot be used.
+    failure: str | None = None
+    #: Whether that is because its file holds something else, such as a report.
+    is_other_object: bool = False
 
 
 def survey(collection: Collection, site: str | None = None, *, closely: bool = False) -> Survey:
-    locators, outcomes = collection["image"], []
-    present = list(filter(None, locators))
-    with step(f"Checking {len(locators):,} items", len(present)) as advance:
-        for outcome in map_files(partial(_examine, closely=closely), present, heavy=True):
-            outcomes.append(outcome)
-            if len(outcomes) % 16 == 0:
-                advance(16)
-    patients = {found.patient for found in outcomes if isinstance(found, _Found) and found.patient}
-    key = patient_key() if patients else b""
-    pseudonyms = {patient: pseudonym(patient, key) for patient in patients}
+    """Check every image. With `closely`, also measure how each looks."""
+    rows = _check_rows(collection["image"], closely)
+    collection, rows, notes = _pass_over_other_objects(collection, rows)
+    series = find_series(collection["image"], [row.header for row in rows])
+    collection, rows = _put_slices_in_order(collection, rows, series)
+    problems = _problems(collection, rows)
+    collection, group_notes = _with_groups(collection, rows, site)
+    frames = [frame for row in rows for frame in row.frames]
+    collection = _with_a_row_for_each_frame(collection, rows, frames)
+    collection = _with_marks(collection, DEEP, [frame.deep for frame in frames])
+    collection = _with_marks(collection, PLACEHOLDER, find_placeholders(collection, [frame.blank for frame in frames]))
+    return Survey(
+        collection.noting(*notes, *group_notes),
+        problems,
+        appearances=[frame.appearance for frame in frames],
+        volumes=len(series) + sum(len(row.frames) > 1 for row in rows),
+        notes=[*notes, *group_notes],
+    )
 
-    rows: list[tuple[Any, ...]] = []
-    problems, remaining, prefix = [], iter(outcomes), f"{site}/" if site else ""
-    given = zip(collection["id"], locators, collection["group"], collection.texts, strict=True)
-    for position, (item, locator, group, text) in enumerate(given):
-        found = next(remaining) if locator else None
-        if not isinstance(found, _Found):
-            if found or not text:
-                problems.append(collection.problem("image", position, found or "it has neither an image nor text"))
-            rows.append((position, item, locator, group, None, None))
-            continue
-        if found.patient and (collection.guessed_groups or not group):
-            group = prefix + pseudonyms[found.patient]
-        elif found.volume and not group:  # neighbouring frames are nearly copies, so they share a split
-            group = f"{prefix}volume-{found.volume[:20]}"
-        for index, digest in enumerate(found.digests):
-            names = (
-                (item, locator) if len(found.digests) == 1 else (frame_name(item, index), frame_name(locator, index))
-            )
-            rows.append((position, *names, group, digest, found.appearances[index] if closely else None))
-    positions, *columns, appearances = map(list, zip(*rows, strict=True))
-    collection = collection.take(np.array(positions))
-    for name, cells in zip(("id", "image", "group", DIGEST), columns, strict=True):
-        collection = collection.with_column(name, cells)
-    return Survey(collection, problems, appearances)
+
+def _check_rows(locators: Sequence[str | None], closely: bool) -> list[_CheckedRow]:
+    present = [locator for locator in locators if locator]
+    checked = []
+    with step(f"Checking {len(locators):,} items", len(present)) as advance:
+        for row in map_files(partial(_check_row, closely=closely), present, heavy=True):
+            checked.append(row)
+            if len(checked) % 16 == 0:
+                advance(16)
+    remaining = iter(checked)
+    without_image = _CheckedRow([_CheckedFrame(None)])
+    return [next(remaining) if locator else without_image for locator in locators]
+
+
+def _check_row(locator: str, closely: bool) -> _CheckedRow:
+    try:
+        return _check_file_or_series(locator, closely)
+    except files.Unreadable as error:
+        unusable = [_CheckedFrame(locator)]
+        return _CheckedRow(unusable, failure=f"{locator}: {error}", is_other_object=isinstance(error, NotAnImage))
+
+
+def _check_file_or_series(locator: str, closely: bool) -> _CheckedRow:
+    try:
+        return _check_file(locator, closely)
+    except BadImage:
+        if files.kind(locator) != "folder":  # asked only now, as it costs a request in object storage
+            raise
+    slices = [_check_file(location, closely) for location in slices_in_folder(locator)]
+    frames = [row.frames[0] for row in slices]
+    header = slices[0].header and replace(slices[0].header, place=None)
+    return _CheckedRow(frames, header, content_digest(f"{frames[0].digest} {len(frames)}".encode()))
+
+
+def _check_file(locator: str, closely: bool) -> _CheckedRow:
+    frames = open_frames(locator)
+    file = frames[0].file
+    locators = [locator] if len(frames) == 1 else [frame_name(locator, frame.index) for frame in frames]
+    checked = [_check_frame(frame, name, closely) for frame, name in zip(frames, locators, strict=True)]
+    return _CheckedRow(checked, file.dicom_header, file.digest if file.frames > 1 else None)
+
+
+def _check_frame(frame: Frame, locator: str, closely: bool) -> _CheckedFrame:
+    appearance = measure_appearance(frame) if closely else None
+    # Measuring it has shown that the picture is whole, and mostly that it is not blank.
+    blank = check_frame(frame) if appearance is None or is_blank(appearance) else False
+    return _CheckedFrame(locator, frame.digest, blank, frame.file.is_deep(frame.index), appearance)
+
+
+def _pass_over_other_objects(
+    collection: Collection, rows: list[_CheckedRow]
+) -> tuple[Collection, list[_CheckedRow], list[str]]:
+    """An archive's export has reports among its images. One that a manifest names as an image stays a problem."""
+    passed_over = np.array([row.is_other_object for row in rows]) & ~collection.has(ROW)
+    if not passed_over.any():
+        return collection, rows, []
+    if passed_over.all():
+        raise DuoscopeError(f"{collection.source} holds no images: its DICOM files are reports, PDFs or the like.")
+    kept = [row for row, passed in zip(rows, passed_over, strict=True) if not passed]
+    return collection.where(~passed_over), kept, [other_objects_note(int(passed_over.sum()))]
+
+
+def other_objects_note(count: int) -> str:
+    return f"DICOM files that are not images, such as reports and PDFs, were passed over: {count:,}."
+
+
+def _put_slices_in_order(
+    collection: Collection, rows: list[_CheckedRow], series: Sequence[Series]
+) -> tuple[Collection, list[_CheckedRow]]:
+    """A manifest's rows stay in its own order."""
+    if not series or collection.has(ROW).any():
+        return collection, rows
+    order = reading_order(len(rows), series)
+    return collection.take(np.array(order)), [rows[position] for position in order]
+
+
+def _problems(collection: Collection, rows: Sequence[_CheckedRow]) -> list[Problem]:
+    problems = []
+    for position, (row, text) in enumerate(zip(rows, collection.texts, strict=True)):
+        if row.failure:
+            problems.append(collection.problem("image", position, row.failure))
+        elif not row.frames[0].digest and not text:
+            problems.append(collection.problem("image", position, "it has neither an image nor text"))
+    return problems
+
+
+def _with_groups(collection: Collection, rows: Sequence[_CheckedRow], site: str | None) -> tuple[Collection, list[str]]:
+    """Neighbouring frames are nearly copies, so a volume without a group is one itself."""
+    groups = settle_groups(collection, [row.header for row in rows], site)
+    prefix = f"{site}/" if site else ""
+    names = [
+        f"{prefix}volume-{row.volume[:20]}" if row.volume and not name else name
+        for name, row in zip(groups.names, rows, strict=True)
+    ]
+    note = (
+        f"DICOM files whose patient id is blank, or is shared by different people: {groups.without_id:,}. "
+        "They are grouped by their folders and studies."
+    )
+    return collection.with_column("group", names), [note] if groups.without_id else []
+
+
+def _with_a_row_for_each_frame(
+    collection: Collection, rows: Sequence[_CheckedRow], frames: Sequence[_CheckedFrame]
+) -> Collection:
+    if len(frames) > len(rows):
+        counts = [len(row.frames) for row in rows]
+        ids = [
+            item if count == 1 else frame_name(item, index)
+            for item, count in zip(collection["id"], counts, strict=True)
+            for index in range(count)
+        ]
+        collection = collection.take(np.repeat(np.arange(len(rows)), counts))
+        collection = collection.with_column("id", ids).with_column("image", [frame.locator for frame in frames])
+    return collection.with_column(DIGEST, [frame.digest for frame in frames])
+
+
+def _with_marks(collection: Collection, column: str, marked: Sequence[bool]) -> Collection:
+    """Add a column that has a value in the marked rows, if there are any."""
+    if not any(marked):
+        return collection
+    cells = pa.array(["yes" if mark else None for mark in marked], pa.string())
+    if column in collection.table.column_names:
+        return collection.with_column(column, cells.to_pylist())
+    return replace(collection, table=collection.table.append_column(column, cells))

@@ -1,21 +1,27 @@
-"""What a picture looks like at a glance, and which pictures look the same."""
+"""A small summary of how a picture looks, and finding the pictures that look the same."""
 
 import io
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from duoscope.data.images.image_file import Frame, decoding
-from duoscope.data.images.pixels import to_rgb
+from duoscope.data.images.pixels import DeepPixels, to_rgb
 
 #: The least cosine between the signatures of near duplicates.
 ALIKE = 0.9
 
-_SIDE, _STRONGEST = 32, 16
+#: Of the grey thumbnail.
+_SIDE = 32
+#: The length of a signature.
 DIMENSIONS = (_SIDE - 2) ** 2
-_NEIGHBOURS, _MOST_BITS_APART, _BATCH = 6, 56, 1024
+_STRONGEST_EDGE = 16
+_HASH_BITS = 256
+_MOST_BITS_APART = 56
+_NEIGHBOURS = 6
+_BATCH = 1024
 
 
 class Appearance(NamedTuple):
@@ -30,39 +36,47 @@ class Appearance(NamedTuple):
 def measure_appearance(frame: Frame) -> Appearance:
     """Also checks that the picture is whole, as `check_frame` does."""
     with decoding():
-        image = frame.file.picture(frame.index)
-        (width, height), stored_as = image.size, f"{frame.file.format} {image.mode}"
-        if image.format == "PNG":  # decoding alone ignores the checksums
+        if frame.file.format == "PNG" and frame.index == 0:  # decoding alone ignores the checksums
             Image.open(io.BytesIO(frame.file.content), formats=["PNG"]).verify()
-        drafted = image.draft("L", (_SIDE, _SIDE))
-        image.load()
-        if image.mode not in ("L", "RGB") or image.has_transparency_data:
-            image = to_rgb(image)
-        grey = image if image.mode == "L" else image.convert("L")
-        small = grey.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, drafted and drafted[1], reducing_gap=3)
-        if image.format != "TIFF" and not {"exif", "xmp", "Raw profile type exif"}.isdisjoint(small.info):
-            if small.getexif().get(0x0112, 1) > 4:
+        image = frame.file.read(frame.index)
+        stored_as = f"{frame.file.format} {image.mode}"
+        if isinstance(image, DeepPixels):
+            image = image.to_image(frame.file.own_range(image))
+        width, height = image.size
+        thumbnail = _grey_thumbnail(image)
+        # Pillow has turned a TIFF already. Looking for the others' metadata is far cheaper than parsing it.
+        if image.format != "TIFF" and not {"exif", "xmp", "Raw profile type exif"}.isdisjoint(thumbnail.info):
+            if thumbnail.getexif().get(ExifTags.Base.Orientation, 1) > 4:  # it is stored on its side
                 width, height = height, width
-            ImageOps.exif_transpose(small, in_place=True)
-        return Appearance(width, height, stored_as, small.tobytes())
+            ImageOps.exif_transpose(thumbnail, in_place=True)
+        return Appearance(width, height, stored_as, thumbnail.tobytes())
+
+
+def _grey_thumbnail(image: Image.Image) -> Image.Image:
+    drafted = image.draft("L", (_SIDE, _SIDE))  # a JPEG decodes straight to a fraction
+    image.load()
+    if image.mode not in ("L", "RGB") or image.has_transparency_data:
+        image = to_rgb(image)
+    grey = image if image.mode == "L" else image.convert("L")
+    box = drafted[1] if drafted else None
+    return grey.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, box, reducing_gap=3)
 
 
 def is_blank(appearance: Appearance) -> bool:
-    return appearance.grey_thumbnail.count(appearance.grey_thumbnail[0]) == len(appearance.grey_thumbnail)
+    greys = appearance.grey_thumbnail
+    return greys.count(greys[0]) == len(greys)
 
 
 def _signatures(appearances: Sequence[Appearance]) -> np.ndarray:
-    """(n, 900) the Laplacian of each glance, which survives resizing, recompression and a change of brightness.
+    """(n, DIMENSIONS) the Laplacian of each thumbnail, which survives resizing, recompression and brightening.
 
     It is clipped, or strong edges that many scans share, such as a white border, would outweigh all that differs.
     """
-    grey = (
-        np.frombuffer(b"".join(appearance.grey_thumbnail for appearance in appearances), np.uint8)
-        .reshape(-1, _SIDE, _SIDE)
-        .astype(np.int16)
-    )
-    detail = 4 * grey[:, 1:-1, 1:-1] - grey[:, 2:, 1:-1] - grey[:, :-2, 1:-1] - grey[:, 1:-1, 2:] - grey[:, 1:-1, :-2]
-    return detail.clip(-_STRONGEST, _STRONGEST).reshape(len(grey), -1).astype(np.float32)
+    joined = b"".join(appearance.grey_thumbnail for appearance in appearances)
+    grey = np.frombuffer(joined, np.uint8).reshape(-1, _SIDE, _SIDE).astype(np.int16)
+    neighbours = grey[:, 2:, 1:-1] + grey[:, :-2, 1:-1] + grey[:, 1:-1, 2:] + grey[:, 1:-1, :-2]
+    laplacian = 4 * grey[:, 1:-1, 1:-1] - neighbours
+    return laplacian.clip(-_STRONGEST_EDGE, _STRONGEST_EDGE).reshape(len(grey), -1).astype(np.float32)
 
 
 def direction(appearance: Appearance) -> np.ndarray:
@@ -72,33 +86,43 @@ def direction(appearance: Appearance) -> np.ndarray:
 
 
 def near_pairs(appearances: Sequence[Appearance]) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of the first and of the second of each pair that looks the same.
-
-    Random hyperplanes give each picture 256 bits. Pictures are sorted by 16 windows of those bits, and compared with
-    their next few neighbours only, so the work stays linear however many of them are alike.
-    """
-    count = len(appearances)
-    planes = np.random.default_rng(0).standard_normal((DIMENSIONS, 256), np.float32)
-    codes = np.zeros((count, 32), np.uint8)
-    for start in range(0, count, _BATCH):
-        codes[start : start + _BATCH] = np.packbits(
-            _signatures(appearances[start : start + _BATCH]) @ planes > 0, axis=1
-        )
-    candidates = []
-    for shift in range(0, 32, 2):
-        order = np.argsort(np.roll(codes, -shift, axis=1)[:, :8].copy().view(">u8").ravel(), stable=True)
-        words = codes.view(np.uint64)[order].T.copy()
-        for gap in range(1, _NEIGHBOURS + 1):
-            apart = np.bitwise_count(words[:, gap:] ^ words[:, :-gap]).sum(axis=0, dtype=np.int16)
-            close = np.flatnonzero(apart <= _MOST_BITS_APART)
-            first, second = np.sort([order[close], order[close + gap]], axis=0)
-            candidates.append(first * count + second)
-    pairs = np.array(np.divmod(np.unique(np.concatenate(candidates)), max(count, 1)))
-    alike = np.zeros(pairs.shape[1], bool)
+    """The positions of the first and of the second of each pair that looks the same."""
+    first, second = _candidate_pairs(_locality_hashes(appearances))
+    alike = np.zeros(len(first), bool)
     for start in range(0, len(alike), _BATCH):
-        left, right = (
-            _signatures([appearances[row] for row in rows]) for rows in pairs[:, start : start + _BATCH].tolist()
-        )
+        batch = slice(start, start + _BATCH)
+        left = _signatures([appearances[row] for row in first[batch].tolist()])
+        right = _signatures([appearances[row] for row in second[batch].tolist()])
         lengths = np.linalg.norm(left, axis=1) * np.linalg.norm(right, axis=1)
-        alike[start : start + _BATCH] = np.einsum("ij,ij->i", left, right) > ALIKE * lengths
-    return pairs[0, alike], pairs[1, alike]
+        alike[batch] = np.einsum("ij,ij->i", left, right) > ALIKE * lengths
+    return first[alike], second[alike]
+
+
+def _locality_hashes(appearances: Sequence[Appearance]) -> np.ndarray:
+    """(n, 32) bytes, whose bits say on which side of each of 256 random hyperplanes a signature lies."""
+    planes = np.random.default_rng(0).standard_normal((DIMENSIONS, _HASH_BITS), np.float32)
+    hashes = np.zeros((len(appearances), _HASH_BITS // 8), np.uint8)
+    for start in range(0, len(appearances), _BATCH):
+        batch = slice(start, start + _BATCH)
+        hashes[batch] = np.packbits(_signatures(appearances[batch]) @ planes > 0, axis=1)
+    return hashes
+
+
+def _candidate_pairs(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs whose hashes differ in few bits.
+
+    The hashes are sorted by each of 16 windows of their bits, and compared with their next few neighbours only, so
+    the work stays linear however many pictures are alike.
+    """
+    count = len(hashes)
+    pair_numbers = []
+    for shift in range(0, hashes.shape[1], 2):
+        window = np.roll(hashes, -shift, axis=1)[:, :8].copy().view(">u8").ravel()
+        order = np.argsort(window, stable=True)
+        words = hashes.view(np.uint64)[order].T.copy()
+        for gap in range(1, _NEIGHBOURS + 1):
+            bits_apart = np.bitwise_count(words[:, gap:] ^ words[:, :-gap]).sum(axis=0, dtype=np.int16)
+            close = np.flatnonzero(bits_apart <= _MOST_BITS_APART)
+            first, second = np.sort([order[close], order[close + gap]], axis=0)
+            pair_numbers.append(first * count + second)
+    return np.divmod(np.unique(np.concatenate(pair_numbers)), max(count, 1))

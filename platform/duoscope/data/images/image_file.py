@@ -1,82 +1,131 @@
 """The content of an image file, opened: one picture, or the frames of a volume."""
 
 import hashlib
-import io
-import itertools
 import struct
 import threading
+import tokenize
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
-from duoscope.data.images.pixels import LIMITS, BadImage, Limits, is_deep, to_eight_bits
+from duoscope.data.images.formats import arrays
+from duoscope.data.images.formats.base import Reader
+from duoscope.data.images.formats.pillow import PillowReader
+from duoscope.data.images.formats.signatures import DICOM_START, GZIP, is_dicom, nifti_version
+from duoscope.data.images.limits import LIMITS, BadImage, Limits
+from duoscope.data.images.pixels import DeepPixels, Range
+from duoscope.data.images.scale import Extent, guessed_range, measure_extent
 
-FORMATS = ("JPEG", "PNG", "TIFF", "GIF", "BMP", "WEBP")
-#: How many bytes `is_dicom` looks at.
-DICOM_START = 132
-_SUBFILE_TYPE, _PHOTOMETRIC = 254, 262
+__all__ = ["DICOM_START", "Frame", "ImageFile", "content_digest", "decoding", "is_dicom"]
+
+#: How many frames of a volume are measured to guess its range.
+_MEASURED_FRAMES = 16
+#: What Pillow, NumPy and imagecodecs raise for a damaged file.
+_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, LookupError, TypeError, RuntimeError)
+
+#: Its `file` is a weak reference to the volume that this thread last read a frame of.
+_last_volume = threading.local()
 
 
 def content_digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-def is_dicom(content: bytes) -> bool:
-    return content[DICOM_START - 4 : DICOM_START] == b"DICM"
-
-
 @contextmanager
 def decoding() -> Iterator[None]:
-    """Turn whatever Pillow makes of a bad file into a reason."""
+    """Turn whatever a library makes of a bad file into a reason."""
     try:
         yield
     except BadImage:
         raise
     except Image.DecompressionBombError:
         raise BadImage(f"it is too large: the limit is {LIMITS.pixels:,} pixels") from None
-    except (OSError, SyntaxError, ValueError, EOFError, LookupError, TypeError, struct.error) as error:
+    except (*_DAMAGE, struct.error, tokenize.TokenError) as error:
         raise BadImage(f"it is corrupt ({error})") from None
+
+
+def _open_reader(content: bytes, limits: Limits) -> Reader:
+    """The format is told by the content, never by a name."""
+    if is_dicom(content):
+        from duoscope.data.images.formats.dicom import DicomReader
+
+        return DicomReader(content, limits)
+    if content.startswith(arrays.MAGIC):
+        return arrays.ArrayReader(content, limits)
+    version = nifti_version(content)
+    if version:
+        from duoscope.data.images.formats.nifti import NiftiReader
+
+        return NiftiReader(content, limits, version=version, gzipped=content.startswith(GZIP))
+    return PillowReader(content, limits)
 
 
 class ImageFile:
     """Opening reads headers and checks the limits; frames are decoded one at a time, by any thread."""
 
     def __init__(self, content: bytes, limits: Limits = LIMITS) -> None:
-        self.content, self._lock = content, threading.Lock()
-        self._dicom, self.patient = None, None
-        if is_dicom(content):
-            from duoscope.data.images.dicom import Dicom
-
-            self._dicom = Dicom(content, limits)
-            self.format, self.frames, self.patient = "DICOM", self._dicom.frames, self._dicom.patient
-            self.sizes = [self._dicom.size] * self.frames
-            return
+        self.content = content
+        self._lock = threading.Lock()
         with decoding():
-            self._image = _open(content)
-            pages = _pages(self._image, limits)
-        self._pages, self.sizes = list(pages), list(pages.values())
-        self.format, self.frames = str(self._image.format), len(self._pages)
+            self._reader = _open_reader(content, limits)
+        self.format = self._reader.format
+        self.sizes = self._reader.sizes
+        self.frames = len(self.sizes)
+        self.dicom_header = self._reader.header
+        self._guessed_range: Range | None = None
 
     @cached_property
     def digest(self) -> str:
         return content_digest(self.content)
 
-    def picture(self, index: int) -> Image.Image:
-        """A frame that the caller may change. A lone picture is not loaded yet, so a JPEG can still be drafted."""
+    def read(self, index: int, *, legacy: bool = False) -> Image.Image | DeepPixels:
+        with self._reading():
+            return self._reader.read(index, legacy=legacy)
+
+    def is_deep(self, index: int) -> bool:
         with self._lock:
-            if self._dicom:
-                return self._dicom.frame(index)
-            image = self._image
-            if image.tell() != self._pages[index]:
-                image.seek(self._pages[index])
-            # Pillow turns white-is-zero round for 8 bits and fewer only.
-            if is_deep(image) and getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0:
-                return Image.fromarray(255 - to_eight_bits(np.asarray(image)))
-            return image.copy() if self.frames > 1 else image
+            return self._reader.is_deep(index)
+
+    def check(self, index: int) -> bool:
+        """Raise unless the frame is whole, at the least cost. Returns whether it is blank."""
+        with self._reading():
+            return self._reader.check(index)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """However many files are held open, each thread keeps the decoded pixels of one volume at most."""
+        if self.frames > 1:
+            self._release_last_volume()
+        with self._lock, decoding():
+            yield
+            if self.frames == 1:
+                self._reader.release()
+
+    def _release_last_volume(self) -> None:
+        last = _last_volume.file() if hasattr(_last_volume, "file") else None
+        if last is not None and last is not self:
+            with last._lock:
+                last._reader.release()
+        _last_volume.file = weakref.ref(self)
+
+    def own_range(self, frame: DeepPixels) -> Range:
+        """The range for one of its frames where no collection gives one. It is the same for all its frames."""
+        if frame.usual_range:
+            return frame.usual_range
+        if self._guessed_range is None:
+            self._guessed_range = guessed_range(self._measure(frame))
+        return self._guessed_range
+
+    def _measure(self, decoded: DeepPixels) -> list[Extent]:
+        spread = np.unique(np.linspace(0, self.frames - 1, _MEASURED_FRAMES).round().astype(int)).tolist()
+        frames = [decoded] if self.frames == 1 else map(self.read, spread)
+        extents = (measure_extent(frame) for frame in frames if isinstance(frame, DeepPixels))
+        return [extent for extent in extents if extent]
 
 
 @dataclass(frozen=True)
@@ -94,40 +143,6 @@ class Frame:
 
     @property
     def digest(self) -> str:
-        return content_digest(f"{self.file.digest} {self.index}".encode()) if self.file.frames > 1 else self.file.digest
-
-
-def _open(content: bytes) -> Image.Image:
-    try:
-        return Image.open(io.BytesIO(content), formats=FORMATS)
-    except UnidentifiedImageError:
-        if content.startswith((b"II*\0", b"MM\0*")):
-            raise BadImage(
-                "it is corrupt, or a kind of TIFF that is not read, such as 64-bit or colour floats; "
-                "save it with 8 or 16 bits, or as grey 32-bit floats"
-            ) from None
-        raise BadImage(f"it is corrupt, or not one of {', '.join(FORMATS)}, DICOM") from None
-
-
-def _pages(image: Image.Image, limits: Limits) -> dict[int, tuple[int, int]]:
-    """Where the file's frames are among Pillow's."""
-    limits.check(pixels := image.width * image.height)
-    # An MPO is a camera's JPEG with a preview attached; its first frame is the picture.
-    if image.format == "MPO" or not getattr(image, "is_animated", False):
-        return {0: image.size}
-    if image.format not in ("TIFF", "GIF"):
-        count = getattr(image, "n_frames", 1)
-        limits.check(pixels, count, count * pixels)
-        return dict.fromkeys(range(int(bool(image.info.get("default_image"))), count), image.size)
-    # These state no count, and their frames differ in size: walk them, and stop at the limit.
-    pages, total, first = {}, 0, {0: image.size}
-    for page in itertools.count():
-        try:
-            image.seek(page)
-        except EOFError:
-            break
-        total += image.width * image.height
-        limits.check(image.width * image.height, page + 1, total)
-        if not getattr(image, "tag_v2", {}).get(_SUBFILE_TYPE, 0) & 0b101:  # neither a preview nor a mask
-            pages[page] = image.size
-    return pages or first
+        if self.file.frames == 1:
+            return self.file.digest
+        return content_digest(f"{self.file.digest} {self.index}".encode())

@@ -1,0 +1,1 @@
+"""What ties DICOM files together: their patients, their series, and the DICOMDIR of an export."""
