@@ -120,6 +120,8 @@ class EvaluateResult(HeldOutMetrics):
     report: str
     #: How many rows were left out because the model was fitted on their image or group.
     left_out: int
+    #: What a reader must know before trusting the figures, as at the top of the report.
+    notes: list[str]
 
 
 class EmbedResult(TypedDict):

@@ -53,7 +53,14 @@ def evaluate(reference: str | Path, settings: Evaluation) -> EvaluateResult:
     job = settings.model_dump(mode="json") | {"model": model.name}
     with start_run(model.family, "evaluate", job, collection).active() as run:
         place = record_results(run, {**metrics, "left_out": unseen.left_out}, report, collection)
-    return {"model": model.name, "run_id": run.id, "report": place, **metrics, "left_out": unseen.left_out}
+    return {
+        "model": model.name,
+        "run_id": run.id,
+        "report": place,
+        **metrics,
+        "left_out": unseen.left_out,
+        "notes": report.notes,
+    }
 
 
 def _read_rows(model: Model, data: DataSettings | None) -> Collection:
@@ -97,6 +104,7 @@ def _check_labels_and_columns(model: Model, rows: Collection, settings: Evaluati
 
 def _start_report(model: Model, collection: Collection, unseen: UnseenRows) -> Report:
     report = Report(public_name(model.name), f"Evaluated on {Path(collection.source).name}.")
+    report.notes += model.splits.cautions(collection)
     if unseen.left_out:
         note = f"{unseen.left_out:,} rows were left out: the model was fitted on their image or group."
         report.notes.append(note)
