@@ -13,17 +13,19 @@ GROWING = """
 from ray._private.worker import global_worker
 from ray.core.generated.autoscaler_pb2 import ClusterConfig, NodeGroupConfig
 from duoscope.cluster.nodes import possible_nodes
-from duoscope.cluster.placement import place_trials, place_workers
+from duoscope.cluster.placement import TrialDemand, place_trials, place_workers
 from duoscope.cluster.runtime import runtime
 
 with runtime():
     group = NodeGroupConfig(name="gpu", resources={"CPU": 8, "GPU": 4}, max_count=2)
     global_worker.gcs_client.report_cluster_config(ClusterConfig(node_group_configs=[group]).SerializeToString())
-    print(place_workers(8, 64), place_workers(None, 64), place_trials(possible_nodes(), 99, 1, 0.5, 1).concurrency)
+    demand = TrialDemand(trials=99, memory=1, gpus=0.5)
+    print(place_workers(8, 64), place_workers(None, 64), place_trials(possible_nodes(), demand).concurrency)
     place_workers(9, 64)
 """
 
 
+@pytest.mark.services
 def test_an_autoscaling_cluster_is_judged_by_what_it_can_grow_to():
     done = subprocess.run([sys.executable, "-c", GROWING], capture_output=True, text=True, timeout=120)
     assert done.stdout == "(8, {'GPU': 1, 'CPU': 2}) (1, {'GPU': 1, 'CPU': 2}) 16\n", done.stderr
@@ -38,6 +40,7 @@ def test_no_credential_is_passed_on(monkeypatch):
     assert shareable_settings()["DUOSCOPE_STORAGE"] == "s3://bucket/folder"
 
 
+@pytest.mark.services
 def test_doctor_says_how_to_mend_what_it_finds():
     from tests.support import free_port
 
@@ -48,6 +51,7 @@ def test_doctor_says_how_to_mend_what_it_finds():
     assert "ok    Ray" in done.stdout
 
 
+@pytest.mark.services
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_training_runs_over_nccl():
     assert "on cuda" in command_json("doctor", "--gpu")["checks"][-1]["detail"]

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from duoscope import DuoscopeError
+from duoscope.cluster.executors.local import LocalExecutor
 from duoscope.storage.job_storage import Folder
 from tests.networks.plans import small_plan, trained
 
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("ray_running")
 
 
 def test_two_workers_make_the_updates_of_one_and_one_that_is_killed_comes_back(tmp_path):
-    from duoscope.cluster.executors.train import train_on_ray
+    from duoscope.cluster.executors.ray_train import train_on_ray
 
     # 13 rows a batch and 11 to validate: neither divides by two.
     plan = small_plan(tmp_path, "dual-stream", regularised=False, workers=2, checkpoint_seconds=0)
@@ -28,9 +29,15 @@ def test_two_workers_make_the_updates_of_one_and_one_that_is_killed_comes_back(t
             killed.append(workers[0])
             workers[0].kill()
 
-    together, alone = train_on_ray(plan, Folder(str(tmp_path / "ray")), kill_a_worker), trained(plan)
+    folder = Folder(str(tmp_path / "ray"))
+    stopped = train_on_ray(plan, folder, kill_a_worker, until=5)
     assert killed
-    torch.testing.assert_close(together.network, dict(alone.network), atol=2e-5, rtol=1e-4)
+    assert len(stopped.position.history) == 5
+    epochs = []
+    together = LocalExecutor().train(plan, folder, lambda number, epoch: epochs.append(number))
+    assert epochs == [6], "this process goes on from the workers' checkpoint"
+    alone = trained(plan)
+    torch.testing.assert_close(dict(together.network), dict(alone.network), atol=2e-5, rtol=1e-4)
     for ours, expected in zip(together.position.history, alone.position.history, strict=True):
         assert ours["val"]["rows"] == 11
         assert ours["val"] == pytest.approx(expected["val"], rel=1e-4)

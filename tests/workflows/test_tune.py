@@ -9,7 +9,7 @@ import pytest
 
 import duoscope
 from duoscope import DuoscopeError
-from duoscope.cluster.placement import place_trials
+from duoscope.cluster.placement import TrialDemand, place_trials
 from duoscope.config.settings import find_preset
 from duoscope.config.space import Space
 from duoscope.results.trial import Trial
@@ -191,10 +191,11 @@ def test_the_sampler_is_seeded_and_learns():
     ],
 )
 def test_only_trials_that_fit_whole_run_at_once(nodes, workers, gpus, expected):
-    placement = place_trials([{"memory": 1000} | node for node in nodes], 24, workers, gpus, 1)
+    demand = TrialDemand(trials=24, memory=1, workers=workers, gpus=gpus)
+    placement = place_trials([{"memory": 1000} | node for node in nodes], demand)
     assert (placement.concurrency, (placement.worker or placement.trial)["CPU"]) == expected
 
 
 def test_a_trial_that_cannot_fit_says_so():
     with pytest.raises(DuoscopeError, match="3 workers"):
-        place_trials([{"CPU": 2, "memory": 9}], 24, 3, 1, 1)
+        place_trials([{"CPU": 2, "memory": 9}], TrialDemand(trials=24, memory=1, workers=3, gpus=1))

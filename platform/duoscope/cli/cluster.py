@@ -1,5 +1,7 @@
 """The commands over a cluster."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -32,19 +34,26 @@ def submit(
     from duoscope.workflows.cluster.submit import submit
     from duoscope.workflows.jobs import make_job
 
-    made, defaults = make_job(settings(set_, data=data, name=name), job), {}
-    if made.kind == "serve":
-        from duoscope.serving.guard import DIGEST_VARIABLE, key_digest
-
-        defaults = {DIGEST_VARIABLE: digest} if (digest := key_digest()) else {}
-    printing.show(status := submit(made, address, defaults, wait=wait), json, printing.results)
-    _end_as(status)
+    made = make_job(settings(set_, data=data, name=name), job)
+    defaults = _serving_defaults() if made.kind == "serve" else {}
+    status = submit(made, address, defaults, wait=wait)
+    printing.show(status, json, printing.results)
+    _exit_like_the_job(status)
 
 
-def _end_as(status: dict[str, Any]) -> None:
-    if status["status"] in ("failed", "stopped"):
-        own = status.get("exit_status") or 0
-        raise typer.Exit(130 if status["status"] == "stopped" else own if own > 0 else 1)
+def _serving_defaults() -> dict[str, str]:
+    """A cluster gets the API key's digest, and never the key."""
+    from duoscope.serving.guard import DIGEST_VARIABLE, key_digest
+
+    digest = key_digest()
+    return {DIGEST_VARIABLE: digest} if digest else {}
+
+
+def _exit_like_the_job(status: Mapping[str, Any]) -> None:
+    if status["status"] == "stopped":
+        raise typer.Exit(130)
+    if status["status"] == "failed":
+        raise typer.Exit(max(status.get("exit_status") or 0, 1))
 
 
 @jobs.command("list")
@@ -56,8 +65,12 @@ def list_jobs(
     """Show Duoscope's jobs on a cluster, with their MLflow runs."""
     from duoscope.cluster.jobs import Cluster
 
-    cluster, keys = Cluster(address), ["job_id", "kind", "name", "status", "started", "run_id"]
-    rows = [{key: status[key] for key in keys} for status in map(cluster.status, cluster.jobs()[-last:])]
+    cluster = Cluster(address)
+    keys = ["job_id", "kind", "name", "status", "started", "run_id"]
+    rows = []
+    for job_id in cluster.jobs()[-last:]:
+        status = cluster.status(job_id)
+        rows.append({key: status.get(key) for key in keys})
     printing.show(rows, json, lambda rows: printing.table(keys, [list(row.values()) for row in rows]))
 
 
@@ -69,12 +82,13 @@ def logs(
 ) -> None:
     """Print a job's log."""
     from duoscope.cluster.jobs import Cluster
-    from duoscope.workflows.cluster.submit import readable
+    from duoscope.workflows.cluster.submit import user_log
 
-    for line in readable(cluster := Cluster(address), job, wait=follow):
-        printing.say(line)
+    cluster = Cluster(address)
+    for line in user_log(cluster, job, follow=follow):
+        say(line)
     if follow:
-        _end_as(cluster.status(job))
+        _exit_like_the_job(cluster.status(job))
 
 
 @jobs.command()
@@ -92,14 +106,12 @@ def doctor(
     json: Json = False,
 ) -> None:
     """Check the set-up, and say how to mend what is wrong. The exit status is 1 if anything is."""
-    import os
-
     from duoscope.cluster.jobs import Cluster
     from duoscope.workflows.cluster.doctor import doctor
-    from duoscope.workflows.cluster.submit import check, submission
+    from duoscope.workflows.cluster.submit import check, make_submission
 
     remote = address or os.environ.get("RAY_ADDRESS", "").startswith("http")
-    found = check(Cluster(address), submission(None), gpu=gpu) if remote else doctor(gpu=gpu)
+    found = check(Cluster(address), make_submission(None), gpu=gpu) if remote else doctor(gpu=gpu)
     result = {"ok": not any(finding.mend for finding in found), "checks": list(map(asdict, found))}
     printing.show(result, json, _print_checks)
     raise typer.Exit(0 if result["ok"] else 1)

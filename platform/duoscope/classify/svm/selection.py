@@ -2,12 +2,10 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-
-from duoscope.classify.svm.machine import SvmProblem
 
 #: (gamma, C)
 Setting = tuple[float, float]
@@ -15,7 +13,8 @@ Setting = tuple[float, float]
 Surface = dict[Setting, float | None]
 
 _FIRST_FOLDS = 3
-_GAMMA_LIMITS, _C_LIMITS = (2**-8, 2**6), (2**-6, 2**12)
+_GAMMA_LIMITS = (2**-8, 2**6)
+_C_LIMITS = (2**-6, 2**12)
 
 
 @dataclass(frozen=True)
@@ -26,10 +25,6 @@ class SvmTrial:
     gamma: float
     costs: tuple[float, ...]
     folds: tuple[int, ...]
-
-
-#: Gets a trial that has ended, and its accuracies (folds, costs).
-OnTrial = Callable[[SvmTrial, np.ndarray], None]
 
 
 def best_setting(surface: Surface) -> Setting:
@@ -50,64 +45,64 @@ class SvmSearch:
         self, machine: str, gammas: Sequence[float], costs: Sequence[float], folds: np.ndarray, refine: bool
     ) -> None:
         """`folds` (n,) is the fold of each row that is scored."""
-        self.machine, self.refine, self._start = machine, refine, list(itertools.product(gammas, costs))
+        self.machine = machine
+        self.refine = refine
         self.folds = tuple(np.unique(folds).tolist())
-        self._first = self.folds[:_FIRST_FOLDS] if refine else self.folds
-        self._first_rows = int(np.isin(folds, self._first).sum())
+        self._grid = list(itertools.product(gammas, costs))
+        self._first_folds = self.folds[:_FIRST_FOLDS] if refine else self.folds
+        self._rows_in_first_folds = int(np.isin(folds, self._first_folds).sum())
+        #: Each setting's accuracy on each fold that it has run.
         self._scores: dict[Setting, dict[int, float]] = defaultdict(dict)
-        #: Trials that ended before a kill. The search goes over the same rounds, and takes these as they were.
-        self.earlier: dict[SvmTrial, np.ndarray] = {}
 
     def record(self, trial: SvmTrial, accuracies: np.ndarray) -> None:
-        """`accuracies` is (folds, costs)."""
+        """Take in a trial's `accuracies` (folds, costs)."""
         for cost, column in zip(trial.costs, np.transpose(accuracies), strict=True):
             self._scores[trial.gamma, cost].update(zip(trial.folds, column.tolist(), strict=True))
 
     @property
     def surface(self) -> Surface:
-        return {
-            setting: float(np.mean([scores[fold] for fold in self.folds])) if len(scores) == len(self.folds) else None
-            for setting, scores in self._scores.items()
-        }
+        surface: Surface = {}
+        for setting, scores in self._scores.items():
+            finished = len(scores) == len(self.folds)
+            surface[setting] = self._mean(setting, self.folds) if finished else None
+        return surface
 
     def next_round(self) -> list[SvmTrial]:
-        while trials := self._round():
-            for trial in trials:
-                if trial in self.earlier:
-                    self.record(trial, self.earlier[trial])
-            if remaining := [trial for trial in trials if trial not in self.earlier]:
-                return remaining
-        return []
-
-    def _round(self) -> list[SvmTrial]:
+        """The trials to run next. There are none once the search has ended."""
         if not self._scores:
-            return self._trials(self._start, self._first)
+            return self._trials(self._grid, self._first_folds)
         if not self.refine:
             return []
-        surface = self.surface
-        early = {setting: np.mean([scores[fold] for fold in self._first]) for setting, scores in self._scores.items()}
-        bar = max(early.values())
+        contenders = self._unfinished_contenders()
+        if contenders:
+            return self._trials(contenders, self.folds[len(self._first_folds) :])
+        return self._trials(self._untried_neighbours(), self._first_folds)
+
+    def _mean(self, setting: Setting, folds: Sequence[int]) -> float:
+        return float(np.mean([self._scores[setting][fold] for fold in folds]))
+
+    def _unfinished_contenders(self) -> list[Setting]:
+        """The settings that have run only the first folds, and on those are near the best."""
+        early = {setting: self._mean(setting, self._first_folds) for setting in self._scores}
+        best = max(early.values())
         # About two standard errors of the difference between two settings on the same rows.
-        margin = np.sqrt((bar * (1 - bar) + 0.01) / self._first_rows) * 1.25
-        if near := [setting for setting, score in surface.items() if score is None and early[setting] >= bar - margin]:
-            return self._trials(near, self.folds[len(self._first) :])
-        gamma, cost = best_setting(surface)
-        around = [(gamma * a, cost * b) for a in (0.5, 1, 2) for b in (0.25, 0.5, 1, 2, 4)]
-        allowed = [
-            (g, c) for g, c in around if _GAMMA_LIMITS[0] <= g <= _GAMMA_LIMITS[1] and _C_LIMITS[0] <= c <= _C_LIMITS[1]
-        ]
-        return self._trials([setting for setting in allowed if setting not in surface], self._first)
+        margin = np.sqrt((best * (1 - best) + 0.01) / self._rows_in_first_folds) * 1.25
+        return [setting for setting, score in self.surface.items() if score is None and early[setting] >= best - margin]
+
+    def _untried_neighbours(self) -> list[Setting]:
+        best_gamma, best_cost = best_setting(self.surface)
+        gammas = _within([best_gamma * factor for factor in (0.5, 1, 2)], _GAMMA_LIMITS)
+        costs = _within([best_cost * factor for factor in (0.25, 0.5, 1, 2, 4)], _C_LIMITS)
+        return [setting for setting in itertools.product(gammas, costs) if setting not in self._scores]
 
     def _trials(self, settings: list[Setting], folds: tuple[int, ...]) -> list[SvmTrial]:
-        by_gamma = itertools.groupby(sorted(set(settings)), key=lambda setting: setting[0])
-        return [SvmTrial(self.machine, gamma, tuple(cost for _, cost in group), folds) for gamma, group in by_gamma]
+        """One trial for each gamma among the settings."""
+        costs_by_gamma = defaultdict(list)
+        for gamma, cost in sorted(set(settings)):
+            costs_by_gamma[gamma].append(cost)
+        return [SvmTrial(self.machine, gamma, tuple(costs), folds) for gamma, costs in costs_by_gamma.items()]
 
 
-def search_here(problems: dict[str, SvmProblem], searches: Mapping[str, SvmSearch], on_trial: OnTrial) -> None:
-    """Run each search to its end in this process. `problems` is used up, so that one has its distances at a time."""
-    for machine, search in searches.items():
-        problem = problems.pop(machine)
-        while trials := search.next_round():
-            for trial in trials:
-                search.record(trial, accuracies := problem.cross_validate(trial.gamma, trial.costs, trial.folds))
-                on_trial(trial, accuracies)
+def _within(values: list[float], limits: tuple[float, float]) -> list[float]:
+    lowest, highest = limits
+    return [value for value in values if lowest <= value <= highest]

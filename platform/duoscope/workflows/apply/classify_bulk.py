@@ -3,98 +3,167 @@
 import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import pyarrow as pa
 
-from duoscope.cluster.executors.tasks import map_on_ray
-from duoscope.cluster.runtime import is_embedded, is_running, runtime
+from duoscope.cluster.executors.base import Executor
+from duoscope.cluster.executors.choice import choose_executor
+from duoscope.cluster.executors.workload import Workload
 from duoscope.data.inputs import Item, expanded, list_inputs
 from duoscope.errors import DuoscopeError
+from duoscope.host.outputs import output_file
 from duoscope.host.progress import notice, step
-from duoscope.host.workspace import writing
 from duoscope.models.base import Model
+from duoscope.results.answers import Classification
 from duoscope.storage.files import absolute
-from duoscope.workflows.cluster.checks import refuse
-from duoscope.workflows.cluster.preflight import check_nodes
+from duoscope.workflows.apply.output_kinds import CLASSIFICATIONS
+from duoscope.workflows.cluster.preflight import checked_nodes
 
-_CHUNK, _ROW_GROUP = 64, 65_536
-Row = list[Any]
+_ITEMS_A_CHUNK = 64
+_ROWS_A_GROUP = 65_536
+#: Text that a spreadsheet would run as a formula. A negative number is not.
+_FORMULA = re.compile(r"\s*([=+@]|-(?![\d.]+$))|[\t\r]")
+
+#: A row of the output by its columns' names. A column that it lacks is empty.
+Row = dict[str, Any]
+WriteRows = Callable[[list[Row]], None]
 
 
-def classify_to_file(model: Model, inputs: Sequence[str], out: Path) -> dict[str, Any]:
-    """A row for each input, in order. One that cannot be read has its reason in `error`, and stops nothing."""
+class BulkResult(TypedDict):
+    model: str
+    file: str
+    #: How many rows were written, and how many of them are unfamiliar or could not be read.
+    items: int
+    unfamiliar: int
+    errors: int
+
+
+def classify_to_file(model: Model, inputs: Sequence[str], out: Path, *, force: bool = False) -> BulkResult:
+    """Write a row for each input, in order. One that cannot be read has its reason in `error`, and stops nothing.
+
+    Args:
+        force: Replace `out` even if it is not an earlier table of classifications.
+    """
     model.require_classifier()
-    if out.suffix.lower() not in _WRITERS:
-        raise DuoscopeError(f"{out}: name a .csv or a .parquet file.")
-    items, counts = list_inputs(inputs, None), dict.fromkeys(("items", "unfamiliar", "errors"), 0)
-    items = [(name, absolute(image) if isinstance(image, str) else image, text) for name, image, text in items]
-    chunks = [items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK)]
-    types = {"id": pa.string(), "label": pa.string(), "unfamiliar": pa.bool_()}
-    types |= {f"p_{name}": pa.float64() for name in model.classes} | {"model": pa.string(), "error": pa.string()}
-
-    with ExitStack() as stack:
-        write = stack.enter_context(
-            _WRITERS[out.suffix.lower()](stack.enter_context(writing(out, inputs)), pa.schema(types))
-        )
-        scored: Iterator[tuple[list[Item], list[Row]]] = ((chunk, _score(model, chunk)) for chunk in chunks)
-        if is_running() or not is_embedded():
-            stack.enter_context(runtime())
-            if not is_embedded() and (first := next((image for _, image, _ in items if isinstance(image, str)), None)):
-                refuse(check_nodes([first.partition("#")[0]], storage=False, mlflow=False))
-            gpu = any(feature.uses_gpu for feature in model.features())
-            scored = map_on_ray(_score, model.for_workers(), chunks, gpu=gpu, in_order=True)
-        with step(f"Classifying {len(items):,} inputs", len(items)) as advance:
-            for chunk, rows in scored:
+    open_writer = _csv_writer if out.suffix.lower() == ".csv" else _parquet_writer
+    result = BulkResult(model=model.name, file=str(out), items=0, unfamiliar=0, errors=0)
+    with (
+        output_file(out, CLASSIFICATIONS, [*inputs, model.files.folder], force=force) as scratch,
+        open_writer(scratch, _schema(model.classes)) as write,
+    ):
+        items = _list_items(inputs)
+        with checked_nodes(_first_file(items)), choose_executor(Workload(classifying=True)) as executor:
+            for rows in _classify_all(model, items, executor):
                 write(rows)
-                counts["items"] += len(rows)
-                counts["unfamiliar"] += sum(bool(row[2]) for row in rows)
-                counts["errors"] += sum(bool(row[-1]) for row in rows)
-                advance(len(chunk))
-    if counts["errors"]:
-        notice(f"{counts['errors']:,} inputs could not be read. The `error` column says why.")
-    return {"model": model.name, "file": str(out), **counts}
+                result["items"] += len(rows)
+                result["unfamiliar"] += sum(row.get("unfamiliar", False) for row in rows)
+                result["errors"] += sum("error" in row for row in rows)
+    if result["errors"]:
+        notice(f"{result['errors']:,} inputs could not be read. The `error` column says why.")
+    return result
 
 
-def _score(model: Model, items: list[Item]) -> list[Row]:
+def _list_items(inputs: Sequence[str]) -> list[Item]:
+    """With absolute paths, because a worker has another working folder."""
+    return [
+        (name, absolute(image) if isinstance(image, str) else image, text)
+        for name, image, text in list_inputs(inputs, None)
+    ]
+
+
+def _first_file(items: list[Item]) -> str | None:
+    """The first image's file, without any place within it."""
+    return next((image.partition("#")[0] for _, image, _ in items if isinstance(image, str)), None)
+
+
+def _classify_all(model: Model, items: list[Item], executor: Executor) -> Iterator[list[Row]]:
+    """Each chunk's rows, in order."""
+    chunks = [items[start : start + _ITEMS_A_CHUNK] for start in range(0, len(items), _ITEMS_A_CHUNK)]
+    gpu = False
+    if executor.has_workers:
+        gpu = any(feature.uses_gpu for feature in model.features())
+        model = model.for_workers()
+    with step(f"Classifying {len(items):,} inputs", len(items)) as advance:
+        for chunk, rows in executor.map_chunks(_classify_chunk, model, chunks, gpu=gpu):
+            yield rows
+            advance(len(chunk))
+
+
+def _classify_chunk(model: Model, items: list[Item]) -> list[Row]:
+    """A chunk that fails is halved, until the items that cannot be read stand alone."""
     try:
         answers = model.classify_items([frame for item in items for frame in expanded(item)])
     except DuoscopeError as error:
         if len(items) == 1:
-            return [[items[0][0], None, None, *[None] * len(model.classes), model.name, str(error)]]
-        return _score(model, items[: len(items) // 2]) + _score(model, items[len(items) // 2 :])
-    return [[a["id"], a["label"], a["unfamiliar"], *a["probabilities"].values(), model.name, None] for a in answers]
+            return [{"id": items[0][0], "model": model.name, "error": str(error)}]
+        half = len(items) // 2
+        return _classify_chunk(model, items[:half]) + _classify_chunk(model, items[half:])
+    return [_row(answer) for answer in answers]
+
+
+def _row(answer: Classification) -> Row:
+    return {
+        "id": answer["id"],
+        "label": answer["label"],
+        "unfamiliar": answer["unfamiliar"],
+        **{f"p_{name}": probability for name, probability in answer["probabilities"].items()},
+        "model": answer["model"],
+        "frames": "; ".join(answer.get("frames", [])) or None,
+    }
+
+
+def _schema(classes: Sequence[str]) -> pa.Schema:
+    return pa.schema(
+        {
+            "id": pa.string(),
+            "label": pa.string(),
+            "unfamiliar": pa.bool_(),
+            **{f"p_{name}": pa.float64() for name in classes},
+            "model": pa.string(),
+            "error": pa.string(),
+            "frames": pa.string(),
+        }
+    )
 
 
 @contextmanager
-def _csv(path: Path, schema: pa.Schema) -> Iterator[Callable[[list[Row]], None]]:
+def _csv_writer(path: Path, schema: pa.Schema) -> Iterator[WriteRows]:
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        (writer := csv.writer(file)).writerow(schema.names)
-        yield lambda rows: writer.writerows(map(_inert, row) for row in rows)
+        writer = csv.writer(file)
+        columns = schema.names
+
+        def write(rows: list[Row]) -> None:
+            for row in rows:
+                writer.writerow(_as_plain_text(row.get(column)) for column in columns)
+
+        writer.writerow(columns)
+        yield write
 
 
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula. After an apostrophe, it is text."""
-    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*([=+@]|-(?![\d.]+$))|[\t\r]", cell) else cell
+def _as_plain_text(cell: Any) -> Any:
+    """After an apostrophe, a spreadsheet shows a formula as text."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 @contextmanager
-def _parquet(path: Path, schema: pa.Schema) -> Iterator[Callable[[list[Row]], None]]:
+def _parquet_writer(path: Path, schema: pa.Schema) -> Iterator[WriteRows]:
     from pyarrow import parquet
 
-    held: list[Row] = []
-
-    def write(rows: list[Row], least: int = _ROW_GROUP) -> None:
-        held.extend(rows)
-        if len(held) >= least:
-            writer.write_table(pa.table(list(map(list, zip(*held, strict=True))), schema=schema))
-            held.clear()
-
+    group: list[Row] = []
     with parquet.ParquetWriter(path, schema) as writer:
+
+        def flush() -> None:
+            writer.write_table(pa.Table.from_pylist(group, schema))
+            group.clear()
+
+        def write(rows: list[Row]) -> None:
+            group.extend(rows)
+            if len(group) >= _ROWS_A_GROUP:
+                flush()
+
         yield write
-        write([], 1)
-
-
-_WRITERS = {".csv": _csv, ".parquet": _parquet}
+        if group:
+            flush()

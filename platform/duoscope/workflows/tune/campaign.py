@@ -1,122 +1,175 @@
-"""Which trial runs next, and what becomes of it: first the search, then the finalists on fresh seeds."""
+"""A campaign over a space of settings: first the search, then the finalists again on fresh seeds."""
 
-from collections.abc import Callable
-from functools import reduce
-from typing import Any
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
-from duoscope.cluster.executors.campaign import Update, Work
-from duoscope.cluster.placement import Placement
-from duoscope.config.jobs.tune import TuneJob
+from duoscope.cluster.executors.campaign import Campaign, Failure, Progress, Result, TrialRequest, TrialWork, failure_of
 from duoscope.config.space import Space
 from duoscope.errors import UnresumableError
 from duoscope.host.progress import notice
 from duoscope.results.trial import Trial
+from duoscope.storage.job_storage import Folder
 from duoscope.workflows.tune.journal import Journal
-from duoscope.workflows.tune.objectives import Networks, Pipelines
+from duoscope.workflows.tune.pruning import Asha
 from duoscope.workflows.tune.sampling import draw
 
-_USUAL_TRIALS = 24
+#: The budget of a campaign that only its time, or its grid, ends.
+UNLIMITED = 10**9
 
 
-class Campaign:
-    """An `Agenda`. A trial's name is its number; a recheck's is `number/seed`."""
+@dataclass(frozen=True, kw_only=True)
+class SearchPlan:
+    """What a campaign tries, and for how long."""
 
-    def __init__(self, job: TuneJob, space: Space, subject: Networks | Pipelines, journal: Journal) -> None:
-        self.job, self.space, self.subject, self.journal, self.trials = job, space, subject, journal, journal.trials
+    space: Space
+    #: The first trial's values.
+    baseline: dict[str, Any]
+    #: The points of the space's grid, which are tried in turn. A space with no grid has one empty point.
+    grid_points: list[dict[str, Any]]
+    seed: int
+    most_trials: int
+    minutes: float | None
+    prune: bool = False
+    finalists: int = 1
+    #: The seeds with which each finalist runs again.
+    fresh_seeds: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class TrialRun:
+    """One run of a trial: its first, or a recheck with a fresh seed."""
+
+    trial: Trial
+    fresh_seed: int | None
+    #: Where the trained weights go, if they are to be kept.
+    weights: Folder | None
+    #: A folder that is removed when the run ends.
+    scratch: Folder
+
+
+class Objective(Protocol):
+    """What a campaign maximises."""
+
+    def __call__(self, run: TrialRun) -> TrialWork:
+        """The work that scores the run's values. Its result is one number."""
+
+
+class SettingsCampaign(Campaign):
+    """Draws trials, prunes poor ones, and rechecks the best. It goes on from whatever its journal holds."""
+
+    def __init__(self, plan: SearchPlan, objective: Objective, journal: Journal) -> None:
+        super().__init__()
+        self.plan = plan
+        self.journal = journal
+        self.trials = journal.trials
+        #: Called after each run of a trial has ended.
         self.on_change: Callable[[Trial], None] = lambda trial: None
-        resolved = subject.resolved.model_dump(mode="json")
-        self._baseline = {key: reduce(dict.__getitem__, key.split("."), resolved) for key in space.parameters}
-        self._points = list(space.grid_points())
-        if space.is_grid:  # the baseline may be one of the points
-            self._points = [point for point in self._points if self.job_of(point) != self.job_of(self._baseline)]
-        unlimited = 10**9 if job.minutes or space.is_grid else _USUAL_TRIALS
-        self.budget = min(job.trials or unlimited, 1 + len(self._points) if space.is_grid else 10**9)
-        self.placement: Placement = subject.place(self.budget)
-        #: Trials and seeds that are to run before anything new is drawn.
-        self._waiting: list[tuple[Trial, int | None]] = [(t, None) for t in self.trials if t.state == "running"]
+        self._objective = objective
         self._searching = True
+        self._running: dict[str, TrialRun] = {}
+        #: What runs before anything new is drawn. At first, the trials that a kill cut short.
+        self._waiting = deque(self._first_run(trial) for trial in self.trials if not trial.has_ended)
+        self._asha = Asha()
+        for trial in self.trials:
+            for percent, score in sorted(trial.curve.items()):
+                self._asha.survives(trial.number, percent, score)
 
-    def job_of(self, values: dict[str, Any], seed: int | None = None) -> Any:
-        return self.job.trial(values, seed)
-
-    def _new_trial(self) -> Trial | None:
-        if not self.trials:
-            return Trial(number=0, values=self._baseline)
-        if len(self.trials) >= self.budget or self.journal.elapsed >= 60 * (self.job.minutes or np.inf):
-            return None
-        return draw(self.space, self.trials, self.job.seed, self._points[(len(self.trials) - 1) % len(self._points)])
-
-    def next(self) -> tuple[str, Work, bool] | None:
-        while True:
-            if not self._waiting:
-                if not self._searching or (new := self._new_trial()) is None:
-                    return None
-                self.journal.record(new)
-                self._waiting.append((new, None))
-            trial, seed = self._waiting.pop(0)
-            name = str(trial.number) if seed is None else f"{trial.number}/{seed}"
-            keep = self.journal.weights(trial) if seed is None else None
+    def ask(self) -> TrialRequest | None:
+        for run in iter(self._next_run, None):
+            name = run.scratch.name
+            self._running[name] = run
             try:
-                work = self.subject.work(self.job_of(trial.values, seed), self.placement, keep, self._scratch(name))
+                return TrialRequest(name, self._objective(run))
             except Exception as error:  # such as values that are each allowed, but not together
-                self.end(name, str(error))
-                continue
-            return name, work, self.job.prune and seed is None and trial.number > 0
+                self.on_end(name, failure_of(error))
+        return None
 
-    def _scratch(self, name: str) -> Any:
-        return self.journal.folder / f"scratch-{name.replace('/', '-')}"
+    def _next_run(self) -> TrialRun | None:
+        if self._searching and not self._waiting:
+            if self._has_budget():
+                return self._first_run(self._new_trial())
+            if not self._running:
+                self._start_rechecks()
+        return self._waiting.popleft() if self._waiting else None
 
-    def update(self, name: str, update: Update) -> None:
-        number, _, seed = name.partition("/")
-        trial = self.trials[int(number)]
-        if update.progress is None and seed:
-            trial.rechecks[int(seed)] = update.score
-        elif update.progress is None:
-            trial.score = update.score
-        elif not seed:
-            trial.curve[update.progress] = update.score
+    def _has_budget(self) -> bool:
+        """The baseline always runs."""
+        in_time = self.journal.elapsed < 60 * (self.plan.minutes or math.inf)
+        return not self.trials or (in_time and len(self.trials) < self.plan.most_trials)
 
-    def end(self, name: str, error: str | None) -> None:
-        number, _, seed = name.partition("/")
-        trial = self.trials[int(number)]
-        if seed:
-            trial.rechecks.setdefault(int(seed), None)
+    def _new_trial(self) -> Trial:
+        if self.trials:
+            point = self.plan.grid_points[(len(self.trials) - 1) % len(self.plan.grid_points)]
+            trial = draw(self.plan.space, self.trials, self.plan.seed, point)
         else:
-            trial.state = "failed" if error else "pruned" if trial.score is None else "complete"
-            trial.error, trial.ended = error, self.journal.elapsed
+            trial = Trial(number=0, values=self.plan.baseline)
         self.journal.record(trial)
-        self._scratch(name).remove()
-        kept, stored = {finalist.number for finalist in self.finalists()}, self.journal.folder.names("weights-")
-        for other in self.trials:
-            if other.state != "running" and other.number not in kept and self.journal.weights(other).name in stored:
-                self.journal.weights(other).remove()
-        self.on_change(trial)
+        return trial
+
+    def _first_run(self, trial: Trial) -> TrialRun:
+        return TrialRun(trial, None, self.journal.weights(trial), self.journal.folder / f"scratch-{trial.number}")
+
+    def _start_rechecks(self) -> None:
+        """They belong to the same campaign, so that they find its workers ready."""
+        self._searching = False
+        for trial in self.finalists():
+            for seed in self.plan.fresh_seeds:
+                if seed not in trial.rechecks:
+                    scratch = self.journal.folder / f"scratch-{trial.number}-{seed}"
+                    self._waiting.append(TrialRun(trial, seed, None, scratch))
+        if self._waiting:
+            notice(f"Rechecking the finalists on fresh seeds: {len(self._waiting)} more runs")
+
+    def on_progress(self, name: str, progress: Progress) -> bool:
+        run = self._running[name]
+        if run.fresh_seed is not None:
+            return True
+        run.trial.curve[progress.percent] = progress.score
+        survives = self._asha.survives(run.trial.number, progress.percent, progress.score)
+        return survives or run.trial.is_baseline or not self.plan.prune
+
+    def on_end(self, name: str, outcome: Result | Failure | None) -> None:
+        run = self._running.pop(name)
+        if run.fresh_seed is None:
+            _conclude(run.trial, outcome, self.journal.elapsed)
+        else:
+            run.trial.rechecks[run.fresh_seed] = outcome.value if isinstance(outcome, Result) else None
+        self.journal.record(run.trial)
+        run.scratch.remove()
+        self.journal.keep_weights_of(self.finalists())
+        self.on_change(run.trial)
 
     def finalists(self) -> list[Trial]:
         """The best complete trials, and the baseline."""
         complete = [trial for trial in self.trials if trial.state == "complete"]
         ranked = sorted(complete, key=lambda trial: -(trial.score or 0))
-        return [trial for place, trial in enumerate(ranked) if place < self.job.finalists or trial.number == 0]
-
-    def move_on(self) -> bool:
-        """From the search to the rechecks, which so find their actors ready."""
-        if self._searching:
-            self._searching, seeds = False, range(self.job.seed + 1, self.job.seed + 1 + self.job.recheck)
-            self._waiting = [(t, seed) for t in self.finalists() for seed in seeds if seed not in t.rechecks]
-            if self._waiting:
-                notice(f"Rechecking the finalists on fresh seeds: {len(self._waiting)} more runs")
-        return bool(self._waiting)
+        return [trial for place, trial in enumerate(ranked) if place < self.plan.finalists or trial.is_baseline]
 
     def winner(self) -> Trial:
         """The best on fresh seeds, where a failure counts as nothing. Of equals, the baseline, else the earliest."""
         if not self.finalists():
             failed = next(trial for trial in self.trials if trial.error)
             raise UnresumableError(f"No trial finished. The first to fail was trial {failed.number}: {failed.error}")
+        return max(self.finalists(), key=lambda trial: (_mean_score(trial), -trial.number))
 
-        def merit(trial: Trial) -> tuple[float, int]:
-            scores = list(trial.rechecks.values()) or [trial.score]
-            return float(np.mean([score or 0 for score in scores])), -trial.number
 
-        return max(self.finalists(), key=merit)
+def _conclude(trial: Trial, outcome: Result | Failure | None, elapsed: float) -> None:
+    trial.ended = elapsed
+    if isinstance(outcome, Result):
+        trial.state = "complete"
+        trial.score = outcome.value
+    elif isinstance(outcome, Failure):
+        trial.state = "failed"
+        trial.error = outcome.cause
+    else:
+        trial.state = "pruned"
+
+
+def _mean_score(trial: Trial) -> float:
+    scores = list(trial.rechecks.values()) or [trial.score]
+    return float(np.mean([score or 0 for score in scores]))

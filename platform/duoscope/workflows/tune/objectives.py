@@ -1,16 +1,19 @@
-"""What a campaign can tune: a network's training, or a pipeline's build."""
+"""What a campaign can tune by running whole jobs: a network's training, or a pipeline's build."""
 
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from duoscope.cluster.executors.campaign import Update, Work
+from duoscope.classify.ensemble import Ensemble
+from duoscope.cluster.executors.base import Executor
+from duoscope.cluster.executors.campaign import Result, TrialWork
 from duoscope.cluster.executors.extract import fill_cache
-from duoscope.cluster.nodes import possible_nodes
-from duoscope.cluster.placement import Placement, place_trials
-from duoscope.config.jobs.build import BuildJob
+from duoscope.cluster.executors.local import LocalExecutor
+from duoscope.cluster.placement import Placement, TrialDemand
+from duoscope.config.jobs.build import BuildJob, SvmSettings
 from duoscope.config.jobs.train import TrainJob
 from duoscope.config.jobs.tune import TuneJob
 from duoscope.data.collection import Collection
@@ -22,89 +25,167 @@ from duoscope.storage.job_storage import Folder
 from duoscope.storage.model_format import fingerprint
 from duoscope.tracking.runs import Run
 from duoscope.workflows.build.build import Build, build
-from duoscope.workflows.build.fit_svms import SvmTraining
+from duoscope.workflows.build.fit_svms import fit_ensemble, prepare_ensemble, search_settings
+from duoscope.workflows.build.training_rows import TrainingRows
+from duoscope.workflows.tune.campaign import TrialRun
+
+TrialJob = TypeVar("TrialJob", BuildJob, TrainJob)
+
+_MEMORY_A_TRIAL = 3 * 2**30
+#: While the trials hold every CPU, tasks would wait for ever. So a trial's own features are extracted here.
+_WHILE_TRIALS_RUN = LocalExecutor()
 
 
-class Networks:
+@dataclass(frozen=True)
+class Published:
+    """The winner, registered."""
+
+    result: Mapping[str, Any]
+    #: With every setting chosen.
+    job: BuildJob | TrainJob
+
+
+class JobObjective(ABC):
+    """A job's validation score as a function of its settings. Its data is read and split once, for all trials."""
+
+    collection: Collection
+    #: The baseline's job with every setting chosen.
+    baseline: BuildJob | TrainJob
+    #: Changes with the inputs that no setting names, such as pretrained weights.
+    key: str
+
+    def __init__(self, job: TuneJob) -> None:
+        self.job = job
+
+    @abstractmethod
+    def demand(self, trials: int) -> TrialDemand:
+        """What this many trials need."""
+
+    @abstractmethod
+    def fill_cache(self, executor: Executor) -> None:
+        """Extract what the baseline reads, before the trials take the cluster."""
+
+    @abstractmethod
+    def work(self, run: TrialRun, placement: Placement) -> TrialWork:
+        """The work that scores one run of a trial."""
+
+    @abstractmethod
+    def publish(
+        self, values: dict[str, Any], weights: Folder, run: Run, preface: Sequence[Section], executor: Executor
+    ) -> Published:
+        """Test and register the winner. `weights` holds what its trial kept."""
+
+    def _job_with(self, kind: type[TrialJob], values: dict[str, Any], seed: int | None = None) -> TrialJob:
+        job = self.job.trial(values, seed)
+        assert isinstance(job, kind)
+        return job
+
+
+class NetworkObjective(JobObjective):
+    """The trained classifier's score on the val rows, or its mean over folds."""
+
+    baseline: TrainJob
+
     def __init__(self, job: TuneJob, baseline: TrainJob) -> None:
-        from duoscope.workflows.train.prepare import TrainingData
+        from duoscope.workflows.train.prepare import TrainingData  # it imports torch
 
-        self.job, self.study = job, TrainingData(baseline)
-        self.collection, self._baseline = self.study.collection, self.study.prepare(baseline)
-        self.resolved = self._baseline.job
-        self.key = self._baseline.plan.fingerprint()
-        self._folds = _folds(self.collection, self.study.classes, job) if job.folds else [(None, None)]
+        super().__init__(job)
+        self._data = TrainingData(baseline)
+        self._prepared = self._data.prepare(baseline)
+        self.collection = self._data.collection
+        self.baseline = self._prepared.job
+        self.key = self._prepared.plan.fingerprint()
+        self._folds = _folds(self.collection, self._data.classes, job) if job.folds else [(None, None)]
 
-    def place(self, trials: int) -> Placement:
-        self._baseline.fill_cache()  # on Ray, while the trials do not hold it yet
-        gpus = self.job.gpus or (1 if self.resolved.network.encoder else 0.25)
-        return place_trials(possible_nodes(), trials, self.resolved.train.workers or 1, gpus, 3 * 2**30)
+    def demand(self, trials: int) -> TrialDemand:
+        gpus = self.job.gpus or (1 if self.baseline.network.encoder else 0.25)
+        return TrialDemand(trials=trials, memory=_MEMORY_A_TRIAL, workers=self.baseline.train.workers or 1, gpus=gpus)
 
-    def work(self, job: Any, placement: Placement, keep: Folder | None, scratch: Folder) -> Work:
-        from duoscope.cluster.executors.trials import NetworkTrial
+    def fill_cache(self, executor: Executor) -> None:
+        self._prepared.fill_cache()
 
+    def work(self, run: TrialRun, placement: Placement) -> TrialWork:
+        from duoscope.workflows.tune.network_trial import NetworkTrial
+
+        job = self._job_with(TrainJob, run.trial.values, run.fresh_seed)
         plans = []
         for train, val in self._folds:
-            (prepared := self.study.prepare(job, train, val)).fill_cache(local=True)
-            plans.append(prepared.plan)
-        if not placement.worker:  # nothing would resume from its checkpoints
-            plans = [replace(plan, loop=plan.loop.model_copy(update={"checkpoint_seconds": np.inf})) for plan in plans]
-        return NetworkTrial(plans, self.job.metric, None if self.job.folds else keep, placement.worker, scratch)
+            prepared = self._data.prepare(job, train, val)
+            prepared.fill_cache(local=True)
+            plan = prepared.plan
+            if not placement.worker:  # nothing would resume from its checkpoints
+                plan = replace(plan, loop=plan.loop.model_copy(update={"checkpoint_seconds": np.inf}))
+            plans.append(plan)
+        weights = None if self.job.folds else run.weights
+        return NetworkTrial(plans, self.job.metric, weights, placement.worker, run.scratch)
 
-    def finish(self, job: Any, kept: Folder, run: Run, preface: Sequence[Section]) -> tuple[dict[str, Any], Any]:
-        """Register the winner. Returns the result, and the job with every setting chosen."""
+    def publish(
+        self, values: dict[str, Any], weights: Folder, run: Run, preface: Sequence[Section], executor: Executor
+    ) -> Published:
         from duoscope.networks.training.checkpoint import Checkpoint
         from duoscope.workflows.train.train import fit, publish
 
-        prepared = self.study.prepare(job)
-        trained = fit(prepared, run, kept) if self.job.folds else Checkpoint.load(kept)
-        return publish(self.study, prepared, trained, run, preface), prepared.job
+        prepared = self._data.prepare(self._job_with(TrainJob, values))
+        # No fold's network has seen all the train rows, so after folds the winner is trained anew.
+        trained = fit(prepared, run, weights) if self.job.folds else Checkpoint.load(weights)
+        return Published(publish(self._data, prepared, trained, run, preface), prepared.job)
 
 
 def _folds(collection: Collection, classes: list[str], job: TuneJob) -> list[tuple[Any, Any]]:
+    """Each fold's train and val rows, from all the rows that are not test rows."""
     assert job.folds
     rows = collection.where(~collection.in_split("test"))
-    folds = stratified_group_split(
-        leakage_groups(rows), rows.targets(classes), [1 / job.folds] * job.folds, job.data.split_seed
-    )
+    shares = [1 / job.folds] * job.folds
+    folds = stratified_group_split(leakage_groups(rows), rows.targets(classes), shares, job.data.split_seed)
     parts = [(rows.where(folds != fold), rows.where(folds == fold)) for fold in range(job.folds)]
     if not all(len(val) and list(train.label_counts) == classes for train, val in parts):
         raise DuoscopeError(f"{collection.source} has too few groups of some class for {job.folds} folds. Use fewer.")
     return parts
 
 
-class Pipelines:
-    """A trial's score is the combiner's, cross-validated on the training rows."""
+class PipelineObjective(JobObjective):
+    """The combiner's score, cross-validated on the training rows."""
 
     def __init__(self, job: TuneJob, baseline: BuildJob) -> None:
-        self.job, self._checked = job, load_collection(job.data)
-        self._baseline = Build(baseline, self._checked)
-        if self._baseline.training is None:
-            raise DuoscopeError(f"{self._checked.source} has no labels to tune for.")
-        self.collection, self.resolved = self._baseline.collection, self._baseline.job
-        self.key = fingerprint([feature.extraction_key() for feature in self._baseline.features])
+        super().__init__(job)
+        self._loaded = load_collection(job.data)
+        self._inputs = Build(baseline, self._loaded)
+        if self._inputs.training is None:
+            raise DuoscopeError(f"{self._loaded.source} has no labels to tune for.")
+        self.collection = self._inputs.collection
+        self.baseline = self._inputs.job
+        self.key = fingerprint([feature.extraction_key() for feature in self._inputs.features])
 
-    def place(self, trials: int) -> Placement:
-        fill_cache(self._baseline.extraction)
-        return place_trials(possible_nodes(), trials, 1, 0, 3 * 2**30)
+    def demand(self, trials: int) -> TrialDemand:
+        return TrialDemand(trials=trials, memory=_MEMORY_A_TRIAL)
 
-    def work(self, job: Any, placement: Placement, keep: Folder | None, scratch: Folder) -> Work:
-        fill_cache((one := Build(job, self._checked)).extraction, local=True)
-        assert one.training
-        fitted = one.fit_features()
-        one.training.prepare(fitted, one.extraction.vectors(fitted.values()))
-        return _BuildTrial(one.training, self.job.metric)
+    def fill_cache(self, executor: Executor) -> None:
+        fill_cache(self._inputs.extraction, executor=executor)
 
-    def finish(self, job: Any, kept: Folder, run: Run, preface: Sequence[Section]) -> tuple[dict[str, Any], Any]:
-        return build(job, run, preface), Build(job, self._checked).job
+    def work(self, run: TrialRun, placement: Placement) -> TrialWork:
+        inputs = Build(self._job_with(BuildJob, run.trial.values, run.fresh_seed), self._loaded)
+        assert inputs.training
+        fill_cache(inputs.extraction, executor=_WHILE_TRIALS_RUN)
+        features = inputs.fit_features()
+        vectors = inputs.extraction.vectors(features.values())
+        ensemble = prepare_ensemble(inputs.training.selected, inputs.job, features, vectors)
+        return _PipelineTrial(ensemble, inputs.training.selected, inputs.job.svm, self.job.metric)
+
+    def publish(
+        self, values: dict[str, Any], weights: Folder, run: Run, preface: Sequence[Section], executor: Executor
+    ) -> Published:
+        job = self._job_with(BuildJob, values)
+        return Published(build(job, run, preface), Build(job, self._loaded).job)
 
 
 @dataclass
-class _BuildTrial:
-    training: SvmTraining
+class _PipelineTrial:
+    ensemble: Ensemble
+    training: TrainingRows
+    svm: SvmSettings
     metric: str
 
-    def run(self) -> Iterator[Update]:
-        self.training.search_unlogged()
-        self.training.fit()
-        yield Update(None, self.training.scores[self.metric])
+    def run(self, shared: None) -> Iterator[Result]:
+        searched = search_settings(self.ensemble, self.training, self.svm, LocalExecutor())
+        cross_validated = fit_ensemble(self.ensemble, self.training, self.svm, searched)
+        yield Result(cross_validated.scores[self.metric])

@@ -8,7 +8,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState, create_trial
 
 from duoscope.config.space import Dimension, Space
-from duoscope.host.progress import log_to_file
+from duoscope.host.logs import logging_to_file
 from duoscope.results.trial import Trial
 
 _RANDOM_TRIALS = 8
@@ -23,47 +23,48 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
     return FloatDistribution(*dimension.range, log=bool(dimension.log_uniform))
 
 
+def _distributions(space: Space) -> dict[str, BaseDistribution]:
+    return {key: _distribution(dimension) for key, dimension in space.parameters.items()}
+
+
 def _study(space: Space, scored: Sequence[tuple[Trial, float | None]], seed: int) -> optuna.Study:
-    """A study of the trials that lie in the space. One with no score counts as pruned."""
-    log_to_file("optuna")
-    distributions = {key: _distribution(dimension) for key, dimension in space.parameters.items()}
-    study = optuna.create_study(
-        direction="maximize", sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
-    )
+    """A study of the trials that were drawn from the space. One with no score counts as pruned."""
+    distributions = _distributions(space)
+    sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
+    study = optuna.create_study(direction="maximize", sampler=sampler)
     for trial, score in scored:
-        if trial.drawn:
-            params = {key: one.to_external_repr(trial.drawn[key]) for key, one in distributions.items()}
-            state = TrialState.PRUNED if score is None else TrialState.COMPLETE
-            study.add_trial(
-                create_trial(
-                    state=state,
-                    value=score,
-                    params=params,
-                    distributions=distributions,
-                    intermediate_values=trial.curve,
-                )
-            )
+        if not trial.drawn:
+            continue
+        record = create_trial(
+            state=TrialState.PRUNED if score is None else TrialState.COMPLETE,
+            value=score,
+            params={key: one.to_external_repr(trial.drawn[key]) for key, one in distributions.items()},
+            distributions=distributions,
+            intermediate_values=trial.curve,
+        )
+        study.add_trial(record)
     return study
 
 
-def draw(space: Space, trials: Sequence[Trial], seed: int, fixed: dict[str, Any]) -> Trial:
-    """The next trial. `fixed` is its point on the space's grid, if it has one."""
-    ended = [(trial, trial.score) for trial in trials if trial.state != "running"]
+@logging_to_file("optuna")
+def draw(space: Space, trials: Sequence[Trial], seed: int, grid_point: dict[str, Any]) -> Trial:
+    """The trial to follow `trials`. The parameters in `grid_point` are given, and the others are drawn."""
+    ended = [(trial, trial.score) for trial in trials if trial.has_ended]
     study = _study(space, ended, (seed * 1_000_003 + len(trials)) % 2**32)
-    study.enqueue_trial({key: (space.parameters[key].grid or []).index(value) for key, value in fixed.items()})
-    drawn = study.ask({key: _distribution(dimension) for key, dimension in space.parameters.items()}).params
-    values = {
-        key: options[drawn[key]] if (options := d.options) else _rounded(drawn[key])
-        for key, d in space.parameters.items()
-    }
+    study.enqueue_trial({key: (space.parameters[key].grid or []).index(value) for key, value in grid_point.items()})
+    drawn = study.ask(_distributions(space)).params
+    values = {key: _value(dimension, drawn[key]) for key, dimension in space.parameters.items()}
     return Trial(number=len(trials), values=values, drawn=drawn)
 
 
-def _rounded(value: float) -> float:
-    """To figures that a person would type."""
-    return float(f"{value:.4g}") if isinstance(value, float) else value
+def _value(dimension: Dimension, drawn: Any) -> Any:
+    """The option at the drawn position, or the drawn number to figures that a person would type."""
+    if dimension.options:
+        return dimension.options[drawn]
+    return float(f"{drawn:.4g}") if isinstance(drawn, float) else drawn
 
 
+@logging_to_file("optuna")
 def importances(space: Space, scored: Sequence[tuple[Trial, float]]) -> dict[str, float]:
     """Each parameter's share of what sets the best scores apart (PED-ANOVA); nothing if the trials cannot tell."""
     study = _study(space, scored, 0)

@@ -1,0 +1,117 @@
+"""The labelled rows that a build's classifiers are fitted on, in their cross-validation folds."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from duoscope.classify.labels import Labels
+from duoscope.config.jobs.build import BuildJob
+from duoscope.data.collection import Collection
+from duoscope.data.splits import SplitRecord, identity_hashes, leakage_groups, stratified_group_split
+from duoscope.errors import DuoscopeError
+from duoscope.host.progress import notice
+from duoscope.tasks.base import Task
+from duoscope.tasks.multiclass import Multiclass
+
+MOST_CLASSES = 200
+_MOST_ROWS_TO_COMBINE = 20_000
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """The n labelled rows to fit on, sorted by class. No test row is among them."""
+
+    task: Task
+    #: For each of the collection's items, whether it is one of these.
+    mask: np.ndarray
+    #: (n,) each row's place in the collection.
+    rows: np.ndarray
+    labels: Labels
+    fold_count: int
+    #: Whether they are too many for exact SVMs.
+    approximate: bool
+    #: For the report.
+    notes: list[str]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+def select_training_rows(collection: Collection, job: BuildJob, seen: SplitRecord) -> TrainingRows:
+    """The labelled train rows in grouped folds. Classes that cannot be cross-validated are refused.
+
+    `seen` holds the splits of the networks among the features. A network knows its own training rows by heart, so
+    held-out answers for them flatter it. The val rows then join in, and only rows that no network was trained on
+    choose C and gamma, and fit the sigmoids and the combiner.
+    """
+    known_to_a_network = np.array(seen.lookup(collection), object) == "train"
+    mask = collection.in_split("train") & collection.has("label")
+    if (known_to_a_network & mask).any():
+        mask |= collection.in_split("val") & collection.has("label")
+    train = collection.where(mask)
+    task = Multiclass(list(train.label_counts))
+
+    targets = task.targets(train)
+    order = _order_by_class(train, targets)
+    rows = np.flatnonzero(mask)[order]
+    targets = targets[order]
+    groups = leakage_groups(train)[order]
+    trusted = ~known_to_a_network[rows]
+
+    groups_by_class = Counter(task.classes[target] for target, _ in set(zip(targets, groups, strict=True)))
+    trusted_classes = {task.classes[target] for target in set(targets[trusted])}
+    _check_classes(collection.source, groups_by_class, set(task.classes) - trusted_classes)
+    fold_count = _count_folds(job.svm.folds, groups_by_class)
+    folds = stratified_group_split(groups, targets, [1 / fold_count] * fold_count, job.seed)
+    to_combine = Labels(targets, folds, trusted).sample(_MOST_ROWS_TO_COMBINE, 500)
+
+    approximate = len(rows) > job.svm.exact_rows
+    notes = [_announce_approximation(len(rows), job.svm.landmarks)] if approximate else []
+    return TrainingRows(task, mask, rows, Labels(targets, folds, trusted & to_combine), fold_count, approximate, notes)
+
+
+def _order_by_class(train: Collection, targets: np.ndarray) -> np.ndarray:
+    """Sorting by content as well makes the fit the same whatever the order of the manifest."""
+    contents = np.array([hashes[-1] for hashes in identity_hashes(train)])
+    return np.lexsort((np.array(train["id"]), contents, targets))
+
+
+def _count_folds(wanted: int, groups_by_class: Counter[str]) -> int:
+    count = min(wanted, max(groups_by_class.values()))
+    if count < wanted:
+        notice(f"Using {count} folds: no class has more groups than that to train on.")
+    return count
+
+
+def _announce_approximation(rows: int, landmarks: int) -> str:
+    note = (
+        f"{rows:,} training rows are more than svm.exact_rows, so each SVM is a Nystroem approximation "
+        f"on about {landmarks:,} of them, with C and gamma searched on a sample."
+    )
+    notice(note)
+    return note
+
+
+def _check_classes(source: str, groups_by_class: Counter[str], untrusted: set[str]) -> None:
+    count = len(groups_by_class)
+    if count < 2:
+        raise DuoscopeError(
+            f"{source} has {count} class among its training rows, and a classifier needs two. "
+            "Add labelled rows, or remove the labels to build search alone."
+        )
+    if count > MOST_CLASSES:
+        raise DuoscopeError(
+            f"{source} has {count:,} classes; the limit is {MOST_CLASSES}. Is `label` the right column?"
+        )
+    lone = sorted(name for name, groups in groups_by_class.items() if groups < 2)
+    if lone:
+        raise DuoscopeError(
+            f"{source}: the training rows of {', '.join(map(repr, lone[:10]))} come from a single group, and "
+            "cross-validation needs two for each class. Add items, merge the class with another, or empty its labels."
+        )
+    if untrusted:
+        raise DuoscopeError(
+            f"{source}: the network was trained on every train and val row of '{min(untrusted)}', and the combiner "
+            "needs some that it never saw. Add rows of that class, or train the network with more val rows."
+        )
