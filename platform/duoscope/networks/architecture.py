@@ -5,14 +5,18 @@ from dataclasses import dataclass
 from duoscope.storage.model_format import Arrays
 
 #: With a timm encoder, the decoder rebuilds the scan at this size: a pooled embedding holds no more than that.
-_COARSE = 32
+_REBUILT_SIDE = 32
+#: The stored names of the auxiliary modules' weights begin with this.
+AUXILIARY_PREFIX = "aids."
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that shapes a network; see `NetworkSettings`. It is stored with the weights."""
+    """All that shapes a network and its input. It is stored with the weights. See `NetworkSettings`."""
 
+    #: The name of its `NetworkKind`.
     model: str
+    #: How many classes there are, and how many attributes.
     classes: int
     attributes: int
     encoder: str | None
@@ -24,14 +28,19 @@ class Architecture:
     latent: int
     dropout: float
     batch_norm: bool
+    #: Networks in stored formats 1 and 2 lack this key, and all of them standardise.
+    standardise: bool = True
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return 3 if self.colour else 1, self.height, self.width
+        """The channels, height and width of one input."""
+        channels = 3 if self.colour else 1
+        return channels, self.height, self.width
 
     @property
     def rebuilt_shape(self) -> tuple[int, int, int]:
-        return (self.shape[0], _COARSE, _COARSE) if self.encoder else self.shape
+        """The channels, height and width of what an autoencoder's decoder puts out."""
+        return (self.shape[0], _REBUILT_SIDE, _REBUILT_SIDE) if self.encoder else self.shape
 
     @property
     def has_autoencoder(self) -> bool:
@@ -42,5 +51,6 @@ class Architecture:
 
 def head_layers(weights: Arrays) -> list[str]:
     """The names of the head's linear layers, first to last."""
-    names = (key.rpartition(".")[0] for key, value in weights.items() if key.startswith("head.") and value.ndim == 2)
-    return sorted(names, key=lambda name: [part.zfill(4) for part in name.split(".")])  # head.2 is before head.10
+    names = [key.rpartition(".")[0] for key, value in weights.items() if key.startswith("head.") and value.ndim == 2]
+    # Padded, so that head.2 sorts before head.10.
+    return sorted(names, key=lambda name: [part.zfill(4) for part in name.split(".")])

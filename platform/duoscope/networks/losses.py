@@ -1,48 +1,58 @@
-"""The loss that every network shares. Each stage of training is a module that holds just the parameters it trains."""
+"""The batch that a loss reads, and the plain classification loss.
 
+An *objective* is a module with the two methods of `Classification`. It holds the parameters that its stage trains.
+Equation numbers are the OCT paper's.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor, nn
-from torch.nn import functional
+
+from duoscope.tasks.multiclass import Multiclass
 
 #: Each term (n,) of a loss, with their weighted sum under `loss`.
 Terms = dict[str, Tensor]
+#: A task's loss (n,), from logits (n, m), targets and class weights (m,).
+ClassLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
+#: Eq. 5: cross-entropy with class weights.
+class_loss: ClassLoss = Multiclass.loss
 
 
 class Batch(NamedTuple):
-    #: (n, c, h, w) standardised scans; or (n, d) latents, for the classifier that follows an autoencoder.
+    """One worker's n rows of a training step."""
+
+    #: (n, c, h, w) scans from `network_input`; or (n, d) embeddings, in a stage whose encoder is frozen.
     inputs: Tensor
     targets: Tensor
-    #: (k, a) the batch's distinct attribute vectors, and (n,) each row's among them. Training rows only.
+    #: (k, a) the batch's distinct attribute vectors.
     attributes: Tensor
+    #: (n,) which of those each row has.
     which: Tensor
+
+
+class Classification(nn.Module):
+    """The objective that trains `classifier` by the task's loss alone."""
+
+    weights: Tensor
+
+    def __init__(self, classifier: nn.Module, weights: Tensor, loss: ClassLoss = class_loss) -> None:
+        super().__init__()
+        self.classifier = classifier
+        self.class_loss = loss
+        self.register_buffer("weights", weights, persistent=False)
+
+    def forward(self, batch: Batch) -> tuple[Terms, Tensor]:
+        """Return the terms of the training loss, and the logits (n, m). An autoencoder returns its latents instead."""
+        logits = self.classifier(batch.inputs)
+        return {"loss": self.class_loss(logits, batch.targets, self.weights)}, logits
+
+    def validate(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the loss (n,) that early stopping watches, and the same outputs. Validation reads no attributes."""
+        logits = self.classifier(inputs)
+        return self.class_loss(logits, targets, self.weights), logits
 
 
 def class_weights(counts: Tensor) -> Tensor:
     """Eq. 6, from the whole training split's counts."""
     return counts.max() / counts
-
-
-def class_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """Eq. 5."""
-    return functional.cross_entropy(logits.to(weights.dtype), targets, weights, reduction="none")
-
-
-class Classification(nn.Module):
-    """Eq. 5 alone. Like every stage, it returns its terms and what `classifier` or the encoder put out."""
-
-    weights: Tensor
-
-    def __init__(self, classifier: nn.Module, weights: Tensor) -> None:
-        super().__init__()
-        self.classifier = classifier
-        self.register_buffer("weights", weights, persistent=False)
-
-    def forward(self, batch: Batch) -> tuple[Terms, Tensor]:
-        logits = self.classifier(batch.inputs)
-        return {"loss": class_loss(logits, batch.targets, self.weights)}, logits
-
-    def validate(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss that early stopping watches, and the outputs. No stage reads attributes here."""
-        logits = self.classifier(inputs)
-        return class_loss(logits, targets, self.weights), logits

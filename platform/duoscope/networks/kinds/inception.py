@@ -6,20 +6,24 @@ from duoscope.config.jobs.train import LossSettings
 from duoscope.data.attributes import Attributes
 from duoscope.networks.architecture import Architecture
 from duoscope.networks.kinds.finetuned import Finetuned
-from duoscope.networks.losses import Batch, Classification, Terms, class_loss
+from duoscope.networks.losses import Batch, Classification, Terms
 from duoscope.networks.models import ScanNetwork, two_layers
 
 
 class Inception(Finetuned):
+    """The paper's pretrained baseline."""
+
     default_encoder = "inception_v3.tv_in1k"
 
 
 class InceptionAttributes(Inception):
+    """The same network, with an auxiliary MLP that classifies the attributes and guides it."""
+
     uses_attributes = True
     class_layers = ("guide.2",)
 
-    def aids(self, a: Architecture) -> dict[str, nn.Module]:
-        return {"guide": two_layers(a.attributes, a.hidden, a.classes)}
+    def aids(self, architecture: Architecture) -> dict[str, nn.Module]:
+        return {"guide": two_layers(architecture.attributes, architecture.hidden, architecture.classes)}
 
     def objective(
         self, network: ScanNetwork, loss: LossSettings, weights: Tensor, attributes: Attributes | None
@@ -31,13 +35,22 @@ class PositiveCongruence(Classification):
     """Eq. 7-8. The attribute MLP guides through its detached logits, and takes no part in a prediction."""
 
     def __init__(self, network: ScanNetwork, weights: Tensor, congruence: float) -> None:
-        super().__init__(nn.Sequential(network.encoder, network.head), weights)
-        self.guide, self.congruence = network.aids["guide"], congruence
+        super().__init__(nn.Sequential(network.encoder, network.head), weights, network.class_loss)
+        self.guide = network.aids["guide"]
+        self.congruence_weight = congruence
 
     def forward(self, batch: Batch) -> tuple[Terms, Tensor]:
         logits = self.classifier(batch.inputs).to(self.weights.dtype)
         guided = self.guide(batch.attributes)[batch.which].to(self.weights.dtype)
-        image, attribute = (class_loss(values, batch.targets, self.weights) for values in (logits, guided))
-        congruence = (guided.argmax(dim=1) == batch.targets) * (logits - guided.detach()).square().sum(dim=1) / 2
-        terms = {"class_image": image, "class_attributes": attribute, "congruence": congruence}
-        return {"loss": image + attribute + self.congruence * congruence, **terms}, logits
+        image_loss = self.class_loss(logits, batch.targets, self.weights)
+        attribute_loss = self.class_loss(guided, batch.targets, self.weights)
+        # Eq. 8: where the guide is right, the image's logits are drawn towards its own.
+        guide_is_right = guided.argmax(dim=1) == batch.targets
+        congruence = guide_is_right * (logits - guided.detach()).square().sum(dim=1) / 2
+        terms = {
+            "loss": image_loss + attribute_loss + self.congruence_weight * congruence,  # Eq. 7
+            "class_image": image_loss,
+            "class_attributes": attribute_loss,
+            "congruence": congruence,
+        }
+        return terms, logits

@@ -11,6 +11,6 @@ from duoscope.networks.models import NetworkKind, hidden_layer
 class Pixel(NetworkKind):
     takes_encoder = False
 
-    def build(self, a: Architecture) -> tuple[nn.Sequential, nn.Sequential]:
-        encoder = nn.Sequential(nn.Flatten(), *hidden_layer(math.prod(a.shape), a))
-        return encoder, nn.Sequential(nn.Linear(a.hidden, a.classes))
+    def build(self, architecture: Architecture) -> tuple[nn.Sequential, nn.Sequential]:
+        encoder = nn.Sequential(nn.Flatten(), *hidden_layer(math.prod(architecture.shape), architecture))
+        return encoder, nn.Sequential(nn.Linear(architecture.hidden, architecture.classes))

@@ -24,20 +24,26 @@ def reconstruction_errors(
         which: (n,) each scan's row of `from_attributes`.
     """
     device = scans.device.type
-    kind = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else scans.dtype
-    hidden = torch.cat([from_scans, from_attributes]).to(kind)
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else scans.dtype
+    hidden = torch.cat([from_scans, from_attributes]).to(dtype)
     with torch.autocast(device, enabled=False):
-        return _Errors.apply(hidden, layer.weight.to(kind), layer.bias.to(kind), scans, which)
+        return _Errors.apply(hidden, layer.weight.to(dtype), layer.bias.to(dtype), scans, which)
 
 
 class _Errors(torch.autograd.Function):
+    """The first n rows of `hidden` are the scans' own, and the other k are the attribute vectors'."""
+
     @staticmethod
-    def forward(context: Any, hidden: Tensor, weight: Tensor, bias: Tensor, scans: Tensor, which: Tensor) -> Any:
+    def forward(
+        context: Any, hidden: Tensor, weight: Tensor, bias: Tensor, scans: Tensor, which: Tensor
+    ) -> tuple[Tensor, Tensor]:
         count = len(scans)
         decoded = torch.addmm(bias, hidden, weight.T)
+        # In place, so that these rows become the residuals that `backward` needs.
         own = torch.linalg.vector_norm(decoded[:count].sub_(scans), dim=1, dtype=scans.dtype)
         # The expansion cancels, so it stays in full precision.
-        shared, cross = decoded[count:].to(scans.dtype, copy=True), torch.zeros_like(own)
+        shared = decoded[count:].to(scans.dtype, copy=True)
+        cross = torch.zeros_like(own)
         if len(shared):
             products = (scans @ shared.T).gather(1, which[:, None])[:, 0]
             squares = torch.linalg.vector_norm(scans, dim=1).square() + shared.square().sum(dim=1)[which]
@@ -47,14 +53,19 @@ class _Errors(torch.autograd.Function):
         return own, cross
 
     @staticmethod
-    def backward(context: Any, own_gradient: Tensor, cross_gradient: Tensor) -> Any:
+    def backward(context: Any, own_gradient: Tensor, cross_gradient: Tensor) -> tuple[Tensor | None, ...]:
         hidden, weight, scans, which, shared, own, cross = context.saved_tensors
-        count, residuals = len(scans), context.residuals
+        count = len(scans)
+        residuals = context.residuals
         # d|r|/dr = r / |r|, taken as 0 at r = 0. The scale goes on the narrow factor of each product.
         scale = torch.cat([torch.where(own > 0, own_gradient / own, 0), own.new_ones(len(shared))])
         if len(shared):
+            # (k, n) how strongly each scan pulls on the reconstruction from its attributes.
             pulls = scans.new_zeros(len(shared), count)
             pulls.scatter_(0, which[None], torch.where(cross > 0, cross_gradient / cross, 0)[None])
             residuals[count:] = pulls.sum(dim=1, keepdim=True) * shared - pulls @ scans
         scale = scale.to(hidden.dtype)[:, None]
-        return (residuals @ weight) * scale, residuals.T @ (hidden * scale), (scale.T @ residuals)[0], None, None
+        hidden_gradient = (residuals @ weight) * scale
+        weight_gradient = residuals.T @ (hidden * scale)
+        bias_gradient = (scale.T @ residuals)[0]
+        return hidden_gradient, weight_gradient, bias_gradient, None, None

@@ -1,7 +1,7 @@
 """The OCT paper's autoencoders, each followed by a classifier on its frozen latent."""
 
 import math
-from typing import Any
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -17,17 +17,22 @@ from duoscope.networks.models import Backbone, NetworkKind, ScanNetwork, hidden_
 
 
 class SingleStream(NetworkKind):
+    """An autoencoder of the image alone."""
+
     has_autoencoder = True
 
-    def build(self, a: Architecture) -> tuple[nn.Sequential, nn.Sequential]:
-        if a.encoder:
-            encoder = nn.Sequential(backbone := Backbone(a.encoder), nn.Linear(backbone.outputs, a.latent))
+    def build(self, architecture: Architecture) -> tuple[nn.Sequential, nn.Sequential]:
+        if architecture.encoder:
+            backbone = Backbone(architecture.encoder)
+            encoder = nn.Sequential(backbone, nn.Linear(backbone.outputs, architecture.latent))
         else:
-            encoder = nn.Sequential(nn.Flatten(), *two_layers(math.prod(a.shape), a.hidden, a.latent))
-        return encoder, nn.Sequential(*hidden_layer(a.latent, a), nn.Linear(a.hidden, a.classes))
+            pixels = math.prod(architecture.shape)
+            encoder = nn.Sequential(nn.Flatten(), *two_layers(pixels, architecture.hidden, architecture.latent))
+        hidden = hidden_layer(architecture.latent, architecture)
+        return encoder, nn.Sequential(*hidden, nn.Linear(architecture.hidden, architecture.classes))
 
-    def aids(self, a: Architecture) -> dict[str, nn.Module]:
-        return {"decoder": two_layers(a.latent, a.hidden, math.prod(a.rebuilt_shape))}
+    def aids(self, architecture: Architecture) -> dict[str, nn.Module]:
+        return {"decoder": two_layers(architecture.latent, architecture.hidden, math.prod(architecture.rebuilt_shape))}
 
     def objective(
         self, network: ScanNetwork, loss: LossSettings, weights: Tensor, attributes: Attributes | None
@@ -36,12 +41,14 @@ class SingleStream(NetworkKind):
 
 
 class DualStream(SingleStream):
+    """Autoencoders of the image and of its attributes, which share one latent space."""
+
     uses_attributes = True
 
-    def aids(self, a: Architecture) -> dict[str, nn.Module]:
-        return super().aids(a) | {
-            "attribute_encoder": two_layers(a.attributes, a.hidden, a.latent),
-            "attribute_decoder": two_layers(a.latent, a.hidden, a.attributes),
+    def aids(self, architecture: Architecture) -> dict[str, nn.Module]:
+        return super().aids(architecture) | {
+            "attribute_encoder": two_layers(architecture.attributes, architecture.hidden, architecture.latent),
+            "attribute_decoder": two_layers(architecture.latent, architecture.hidden, architecture.attributes),
         }
 
     def objective(
@@ -56,13 +63,18 @@ class Reconstruction(nn.Module):
 
     def __init__(self, network: ScanNetwork) -> None:
         super().__init__()
-        self.architecture, self.encoder = network.architecture, network.encoder
-        self.decoder: Any = network.aids["decoder"]
+        self.architecture = network.architecture
+        self.encoder = network.encoder
+        self.decoder = cast(nn.Sequential, network.aids["decoder"])
 
-    def _image_errors(self, scans: Tensor, latents: Tensor, shared: Tensor, which: Tensor) -> tuple[Tensor, Tensor]:
-        hidden = self.decoder[:-1](torch.cat([latents, shared]))
+    def _image_errors(
+        self, scans: Tensor, latents: Tensor, attribute_latents: Tensor, which: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Each scan's distance (n,) from what its own latent decodes to, and (n,) from what its attributes' does."""
+        hidden = self.decoder[:-1](torch.cat([latents, attribute_latents]))
+        last_layer = cast(nn.Linear, self.decoder[-1])
         target = rebuilt_target(scans, self.architecture)
-        return reconstruction_errors(self.decoder[-1], target, hidden[: len(scans)], hidden[len(scans) :], which)
+        return reconstruction_errors(last_layer, target, hidden[: len(scans)], hidden[len(scans) :], which)
 
     def forward(self, batch: Batch) -> tuple[Terms, Tensor]:
         loss, latents = self.validate(batch.inputs, batch.targets)
@@ -70,7 +82,9 @@ class Reconstruction(nn.Module):
 
     def validate(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         latents = self.encoder(inputs)
-        return self._image_errors(inputs, latents, latents[:0], targets)[0], latents
+        no_attributes = latents[:0]
+        errors, _ = self._image_errors(inputs, latents, no_attributes, targets)
+        return errors, latents
 
 
 class CrossReconstruction(Reconstruction):
@@ -82,22 +96,28 @@ class CrossReconstruction(Reconstruction):
         super().__init__(network)
         self.attribute_encoder = network.aids["attribute_encoder"]
         self.attribute_decoder = network.aids["attribute_decoder"]
-        self.cross, self.latent = cross, latent
+        self.cross_weight = cross
+        self.latent_weight = latent
         self.register_buffer("by_class", by_class, persistent=False)
 
     def forward(self, batch: Batch) -> tuple[Terms, Tensor]:
-        attributes, full = batch.attributes, batch.attributes.dtype
-        latents, shared = self.encoder(batch.inputs), self.attribute_encoder(attributes)
-        recon_image, cross_image = self._image_errors(batch.inputs, latents, shared, batch.which)
-        recon_attributes = vector_norm(attributes - self.attribute_decoder(shared), dim=1)[batch.which]
+        attributes = batch.attributes
+        latents = self.encoder(batch.inputs)
+        attribute_latents = self.attribute_encoder(attributes)
+
+        # Eq. 1 decodes each stream from its own latent, and Eq. 2 from the other's.
+        recon_image, cross_image = self._image_errors(batch.inputs, latents, attribute_latents, batch.which)
+        recon_attributes = vector_norm(attributes - self.attribute_decoder(attribute_latents), dim=1)[batch.which]
         cross_attributes = vector_norm(attributes[batch.which] - self.attribute_decoder(latents), dim=1)
-        distances = vector_norm(latents.to(full)[:, None] - self.attribute_encoder(self.by_class), dim=2)
+
+        # Eq. 3: an image should lie nearer its own class's attributes than any other's.
+        distances = vector_norm(latents.to(attributes.dtype)[:, None] - self.attribute_encoder(self.by_class), dim=2)
         latent = functional.cross_entropy(-distances, batch.targets, reduction="none")
+
+        recon = recon_image + recon_attributes
+        cross = cross_image + cross_attributes
         terms = {
-            "loss": recon_image
-            + recon_attributes
-            + self.cross * (cross_image + cross_attributes)
-            + self.latent * latent,
+            "loss": recon + self.cross_weight * cross + self.latent_weight * latent,  # Eq. 4
             "recon_image": recon_image,
             "recon_attributes": recon_attributes,
             "cross_image": cross_image,
