@@ -14,13 +14,14 @@ class UnresumableError(DuoscopeError):
 
 
 def redacted(text: str) -> str:
-    """Without the user names and passwords of any addresses."""
+    """The text without the user names and passwords of any addresses."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or lists them when none is near."""
     known = list(known)
-    if nearest := get_close_matches(word, known, n=1):
+    nearest = get_close_matches(word, known, n=1)
+    if nearest:
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(known[:30])}." if known else "There are none yet."

@@ -10,6 +10,8 @@ Value = TypeVar("Value")
 
 
 class _Slot(Generic[Value]):
+    """A value, and the lock that its loader holds."""
+
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.value: Value | None = None
@@ -24,16 +26,24 @@ class SharedLru(Generic[Value]):
     def __init__(self, count: int) -> None:
         self._count = count
         self._slots: WeakValueDictionary[Hashable, _Slot[Value]] = WeakValueDictionary()
-        self._lock, self._thread = threading.Lock(), threading.local()
+        self._lock = threading.Lock()
+        self._thread = threading.local()
 
     def get(self, key: Hashable, load: Callable[[], Value]) -> Value:
+        """The value for `key`, from `load` if no thread holds it."""
         with self._lock:
             slot = self._slots.setdefault(key, _Slot())
-        held = vars(self._thread).setdefault("held", deque(maxlen=self._count))
-        if slot in held:
-            held.remove(slot)
-        held.append(slot)
+        self._hold(slot)
         with slot.lock:
             if slot.value is None:
                 slot.value = load()
             return slot.value
+
+    def _hold(self, slot: _Slot[Value]) -> None:
+        """Make the slot this thread's most recent. A slot that no thread holds is dropped."""
+        if not hasattr(self._thread, "held"):
+            self._thread.held = deque(maxlen=self._count)
+        held = self._thread.held
+        if slot in held:
+            held.remove(slot)
+        held.append(slot)

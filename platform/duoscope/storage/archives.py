@@ -10,7 +10,12 @@ from typing import BinaryIO
 from duoscope.errors import DuoscopeError
 
 #: An archive may expand to this many times its size, or to the allowance if that is more.
-MAX_EXPANSION, ALLOWANCE = 200, 2**30
+MAX_EXPANSION = 200
+ALLOWANCE = 2**30
+#: A member's local header, of which only the lengths of the name and the extra field that follow it are needed.
+_LOCAL_HEADER = struct.Struct("<26xHH")
+_ENCRYPTED_FLAG = 1
+_OUTSIDE = re.compile(r"^/|^[A-Za-z]:/|(^|/)\.\.(/|$)")
 
 Directory = dict[str, zipfile.ZipInfo]
 
@@ -36,19 +41,23 @@ def read_directory(file: BinaryIO) -> Directory:
         name = member.filename.replace("\\", "/").removeprefix("./")
         if not name or name.endswith("/"):
             continue
-        if re.search(r"^/|^[A-Za-z]:/|(^|/)\.\.(/|$)", name):
+        if _OUTSIDE.search(name):
             raise Unreadable(f"the zip's member '{name}' points outside it")
-        if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        if member.flag_bits & _ENCRYPTED_FLAG or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise Unreadable("the zip is encrypted, or compressed with another method than Deflate; unpack it")
         directory[name] = member
     return directory
 
 
 def read_member(file: BinaryIO, member: zipfile.ZipInfo, count: int) -> bytes:
-    """`ZipFile.read` without its lock on a shared file, which would make threads wait out each other's requests."""
+    """A member's first `count` bytes.
+
+    `ZipFile.read` locks a shared file, which would make threads wait out each other's requests.
+    """
     try:
         file.seek(member.header_offset)
-        file.seek(sum(struct.unpack("<26xHH", file.read(30))), io.SEEK_CUR)
+        name_length, extra_length = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
+        file.seek(name_length + extra_length, io.SEEK_CUR)
         # Asking for no more than the stated size stops a member that understates it: its checksum then fails.
         return zipfile.ZipExtFile(file, "r", member).read(min(count, member.file_size))
     except (zipfile.BadZipFile, zlib.error, struct.error, EOFError, ValueError) as error:

@@ -13,7 +13,7 @@ from typing import BinaryIO, Self
 from duoscope.config.locations import as_location
 from duoscope.errors import DuoscopeError
 from duoscope.host.workspace import DiskError, atomically, workspace
-from duoscope.storage import files
+from duoscope.storage.filesystems import filesystem, is_remote, unreachable
 
 VARIABLE = "DUOSCOPE_STORAGE"
 #: The folder of a node's workspace that holds its copies of remote files, until the job ends.
@@ -38,7 +38,7 @@ class Folder:
 
     @property
     def is_remote(self) -> bool:
-        return files.is_remote(self.location)
+        return is_remote(self.location)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -46,14 +46,14 @@ class Folder:
             yield
         except OSError as error:
             if self.is_remote:
-                raise files.unreachable(self.location, error) from error
+                raise unreachable(self.location, error) from error
             raise DiskError.of(error, self.location) from error
 
     def sizes(self, *, below: bool = False) -> dict[str, int | None]:
         """Each entry's name and bytes, which a folder has none of. With `below`, those of its folders too."""
         from pyarrow.fs import FileSelector
 
-        system, path = files.filesystem(self.location)
+        system, path = filesystem(self.location)
         with self._explained():
             found = system.get_file_info(FileSelector(path, allow_not_found=True, recursive=below))
         found.sort(key=lambda entry: entry.path)
@@ -68,7 +68,7 @@ class Folder:
         """Open a file to read parts of it. Unlike the other methods, this raises the system's own `OSError`."""
         if not self.is_remote:
             return Path(self.location, name).open("rb")
-        system, path = files.filesystem(self.location)
+        system, path = filesystem(self.location)
         return system.open_input_file(f"{path}/{name}")
 
     def read(self, name: str) -> bytes | None:
@@ -91,7 +91,7 @@ class Folder:
         """With `private`, only its owner can read it. In S3 that is up to the bucket's policy."""
         with self._explained():
             if self.is_remote:
-                system, path = files.filesystem(self.location)
+                system, path = filesystem(self.location)
                 with system.open_output_stream(f"{path}/{name}", compression=None) as file:
                     file.write(content)
             else:
@@ -112,7 +112,7 @@ class Folder:
         with self._explained():
             try:
                 _write_new_file(scratch, content, private=private)
-                Path(self.location, name).hardlink_to(scratch)
+                _name_unless_taken(scratch, Path(self.location, name))
             except FileExistsError:
                 return False
             finally:
@@ -121,7 +121,7 @@ class Folder:
 
     def delete(self, name: str) -> None:
         """Delete a file, if it is there."""
-        system, path = files.filesystem(self.location)
+        system, path = filesystem(self.location)
         with self._explained(), suppress(FileNotFoundError):
             system.delete_file(f"{path}/{name}")
 
@@ -131,7 +131,7 @@ class Folder:
             if not self.is_remote:
                 shutil.rmtree(self.location, onerror=lambda action, path, raised: _raise_unless_a_race(raised[1]))
             elif self.sizes():
-                system, path = files.filesystem(self.location)
+                system, path = filesystem(self.location)
                 system.delete_dir(path)
 
     def on_this_node(self, name: str) -> Path:
@@ -146,7 +146,7 @@ class Folder:
             except OSError as error:
                 if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
                     raise DiskError.of(error, copy) from error
-                raise files.unreachable(f"{self.location}/{name}", error) from error
+                raise unreachable(f"{self.location}/{name}", error) from error
         return copy
 
 
@@ -155,6 +155,16 @@ def _write_new_file(path: Path, content: bytes | memoryview, *, private: bool) -
     if private:
         path.touch(0o600)
     path.write_bytes(content)
+
+
+def _name_unless_taken(file: Path, name: Path) -> None:
+    """Only a hard link refuses to replace a file. SMB and mounted buckets have none, so there the last one's stays."""
+    try:
+        name.hardlink_to(file)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+            raise
+        file.replace(name)
 
 
 def _raise_unless_a_race(error: BaseException) -> None:

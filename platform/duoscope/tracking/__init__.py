@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 
 from duoscope.host.environment import environment
-from duoscope.storage.files import aws_environment
+from duoscope.storage.filesystems import aws_environment
 
 
 def mlflow_environment() -> dict[str, str]:

@@ -1,37 +1,53 @@
 """Lets `mlflow.pyfunc.load_model` open a stored model. The model's folder holds no code."""
 
 import platform
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import yaml
 
+from duoscope.data.inputs import expanded
 from duoscope.errors import DuoscopeError
 from duoscope.models.loading import open_model
 from duoscope.version import VERSION
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ANSWER_COLUMNS = ["label", "probabilities", "unfamiliar"]
+
 
 def write_flavour(folder: Path) -> None:
+    """Add the files by which MLflow knows a model, which name this module as its loader."""
     flavour = {"loader_module": __name__, "python_version": platform.python_version()}
     (folder / "MLmodel").write_text(yaml.safe_dump({"flavors": {"python_function": flavour}}))
     (folder / "requirements.txt").write_text(f"duoscope>={VERSION}\n")
 
 
 class Predictor:
+    """A model behind MLflow's `predict`."""
+
     def __init__(self, folder: Path) -> None:
         self.model = open_model(folder)
 
-    def predict(self, model_input: Any, params: Any = None) -> Any:
-        """A table of `image` (bytes or a path) and/or `text`, to one of `label`, `probabilities`, `unfamiliar`."""
+    def predict(self, model_input: object, params: object = None) -> "pd.DataFrame":
+        """A table of `image` (bytes or a path) and/or `text`, to one of `label`, `probabilities`, `unfamiliar`.
+
+        A row that holds a volume gets the whole volume's answer.
+        """
         import pandas as pd
 
         frame = pd.DataFrame(model_input)
         if not {"image", "text"} & set(frame.columns):
             raise DuoscopeError("Give a table with an `image` column (bytes or paths), a `text` column, or both.")
         rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
-        inputs = ((str(number), row.get("image"), row.get("text") or "") for number, row in enumerate(rows))
-        return pd.DataFrame(self.model.classify_items(inputs), index=frame.index).drop(columns=["id", "model"])
+        ids = [str(number) for number in range(len(rows))]
+        items = (expanded((name, row.get("image"), row.get("text") or "")) for name, row in zip(ids, rows, strict=True))
+        answers = {answer["id"]: answer for answer in self.model.classify_items(chain.from_iterable(items))}
+        return pd.DataFrame([answers[name] for name in ids], index=frame.index, columns=_ANSWER_COLUMNS)
 
 
 def _load_pyfunc(path: str) -> Predictor:
+    """MLflow calls this by name."""
     return Predictor(Path(path))
