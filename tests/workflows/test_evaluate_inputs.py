@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pyarrow import parquet
 from typer.testing import CliRunner
 
 import duoscope
@@ -85,3 +86,28 @@ def test_a_mistaken_setting_is_named(built, others, settings, message):
 
 def test_a_label_may_hold_a_sign():
     assert Evaluation.parse({"labels": ["grade>=3=severe"]}).labels == {"grade>=3": "severe"}
+
+
+def test_out_keeps_the_users_files_and_replaces_its_own(built, others, tmp_path):
+    topics = write_rows(tmp_path / "topics.csv", [{"id": 1, "text": read_rows(others)[0]["finding"]}])
+    labels = write_rows(tmp_path / "labels.csv", [{"id": "a", "label": "CT"}])
+    image = tmp_path / "x.png"
+    image.write_bytes(b"pixels")
+    before = [path.read_bytes() for path in (topics, labels, image)]
+    commands = {
+        "run.txt": (["search", built["model"], "--topics", topics], topics),
+        "answers.csv": (["classify", built["model"], others], labels),
+        "answers.parquet": (["classify", built["model"], others], image),
+        "vectors.parquet": (["embed", built["model"], others], image),
+    }
+    for name, (command, users_file) in commands.items():
+        with pytest.raises(DuoscopeError, match=users_file.name):
+            run(*command, "--out", users_file)
+        run(*command, "--out", tmp_path / name)
+        run(*command, "--out", tmp_path / name)
+    assert [path.read_bytes() for path in (topics, labels, image)] == before
+
+    run("embed", built["model"], others, "--out", tmp_path / "answers.parquet", "--force")
+    assert parquet.read_schema(tmp_path / "answers.parquet").names == ["id", "cld", "text"]
+    run("classify", built["model"], others, "--out", labels, "--force")
+    assert labels.read_text().startswith("id,label,unfamiliar")

@@ -22,6 +22,7 @@ def classify(
     inputs: Annotated[list[str] | None, Argument(help="Images, folders or manifests.")] = None,
     text: Annotated[str | None, Option(help="The image's caption, or a text to classify by itself.")] = None,
     out: Annotated[Path | None, Option(help="Stream to this .csv or .parquet file, on RAY_ADDRESS if set.")] = None,
+    force: Force = False,
     threshold: Threshold = None,
     json: Json = False,
 ) -> None:
@@ -36,7 +37,7 @@ def classify(
         raise DuoscopeError("With --out, captions come from a manifest. Leave out --text.")
     from duoscope.workflows.apply.classify_bulk import classify_to_file
 
-    written = classify_to_file(load(model, threshold), inputs or [], out)
+    written = classify_to_file(load(model, threshold), inputs or [], out, force=force)
     printing.show(written, json, printing.results)
 
 
