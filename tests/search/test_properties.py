@@ -10,12 +10,14 @@ from hypothesis import strategies as st
 from duoscope.config.search import BlendSettings, SearchOptions
 from duoscope.data.collection import Collection
 from duoscope.data.images.decode import Preprocessing
-from duoscope.data.splits import SplitRecord
+from duoscope.data.privacy.split_record import SplitRecord
 from duoscope.data.vectors import Vectors
 from duoscope.features.base import unit_rows
 from duoscope.features.descriptors.cld import ColorLayout
 from duoscope.features.descriptors.concept import Concepts
+from duoscope.features.feature_set import FeatureSet
 from duoscope.features.text import Keywords
+from duoscope.models.classifier import PipelineClassifier
 from duoscope.models.loading import open_model
 from duoscope.models.pipeline import Pipeline
 from duoscope.search.evidence import Source
@@ -84,8 +86,8 @@ def index_of(items):
 
 
 def pipeline_of(index):
-    parts = {name: feature.part for name, feature in FEATURES.items()}
-    pipeline = Pipeline({}, Preprocessing(), parts, FEATURES.__getitem__, None, None, SplitRecord, lambda: index)
+    classifier = PipelineClassifier(features=FeatureSet.of(FEATURES.values()))
+    pipeline = Pipeline(job={}, preprocessing=Preprocessing(), classifier=classifier, splits=SplitRecord(), index=index)
     pipeline.classes = CLASSES
     return pipeline
 

@@ -9,37 +9,77 @@ import pyarrow as pa
 from pyarrow import compute
 
 from duoscope.data.collection import normalise_label
+from duoscope.data.privacy.pseudonyms import (
+    GROUP_PSEUDONYM,
+    VARIABLE,
+    group_aliases,
+    is_pseudonym,
+    key_for_reading,
+    key_mark,
+)
 from duoscope.errors import DuoscopeError, suggest
 from duoscope.search.index.index import Index
 
 CLASS = "class"
+_CONDITION = re.compile(r"(.+?)(!=|<=|>=|=|<|>)(.*)", re.DOTALL)
 _ORDERS = {"<": compute.less, "<=": compute.less_equal, ">": compute.greater, ">=": compute.greater_equal}
 _NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
+#: A column with more values than this is not offered as a list to pick from.
 _MOST_CHOICES = 50
+_MOST_CLASS_CHOICES = 200
+_NEVER_OFFERED = ("id", "title", "caption", "label", "group")
 
 
 def allowed_by(conditions: Sequence[str], index: Index, classes: Sequence[str]) -> np.ndarray:
-    """(n,) True where every condition holds. Of several `=` on one column, any one may."""
-    allowed, choices = np.ones(len(index), bool), defaultdict(list)
+    """Return (n,) True where every condition holds. Of several `=` on one column, any one may."""
+    allowed = np.ones(len(index), bool)
+    alternatives = defaultdict(list)
     for condition in conditions:
-        if (parsed := re.fullmatch(r"(.+?)(!=|<=|>=|=|<|>)(.*)", condition, re.DOTALL)) is None:
-            raise DuoscopeError(f"'{condition}' is not a condition. Write it as class=CT, site!=north or year>=2015.")
-        column, operator, value = (part.strip() for part in parsed.groups())
-        if column not in (known := [CLASS, *index.fields]):
-            raise DuoscopeError(f"The index has no column '{column}'. {suggest(column, known)}")
+        column, operator, value = _parse(condition, index)
         if operator == "=":
-            choices[column].append(value)
+            alternatives[column].append(value)
         elif operator == "!=":
             allowed &= ~_among(index, classes, column, [value])
         else:
             allowed &= _ordered(_cells(index, classes, column), operator, value)
-    for column, values in choices.items():
+    for column, values in alternatives.items():
         allowed &= _among(index, classes, column, values)
     return allowed
 
 
+def choices_of(index: Index, classes: Sequence[str]) -> dict[str, list[str]]:
+    """Return the values of each column that has few enough to pick from."""
+    limits = {CLASS: _MOST_CLASS_CHOICES}
+    for column in index.fields:
+        if column not in _NEVER_OFFERED:
+            limits.setdefault(column, _MOST_CHOICES)
+    choices = {}
+    for column, most in limits.items():
+        values = _cells(index, classes, column).unique().drop_null()
+        if 1 < len(values) <= most:
+            choices[column] = sorted(values.to_pylist())
+    return choices
+
+
+def _parse(condition: str, index: Index) -> tuple[str, str, str]:
+    """Return a condition's column, operator and value."""
+    parsed = _CONDITION.fullmatch(condition)
+    if parsed is None:
+        raise DuoscopeError(f"'{condition}' is not a condition. Write it as class=CT, site!=north or year>=2015.")
+    column, operator, value = (part.strip() for part in parsed.groups())
+    known = [CLASS, *index.fields]
+    if column not in known:
+        raise DuoscopeError(
+            f"The index has no column '{column}'. {suggest(column, known)} "
+            "A column that may identify a person is indexed only if data.keep names it."
+        )
+    if column == "group" and operator in _ORDERS and _group_keys(index):
+        raise DuoscopeError("The index holds its groups as hashes, which have no order. Use group= or group!=.")
+    return column, operator, value
+
+
 def _cells(index: Index, classes: Sequence[str], column: str) -> pa.ChunkedArray:
-    """An item's class is its label, or without one, what the model predicts."""
+    """Return a column. An item's class is its label, or without one, what the model predicts."""
     if column != CLASS:
         return index.items.table[column]
     predicted = pa.array(classes, pa.string()).take(pa.array(index.predicted, mask=index.predicted < 0))
@@ -47,30 +87,55 @@ def _cells(index: Index, classes: Sequence[str], column: str) -> pa.ChunkedArray
 
 
 def _among(index: Index, classes: Sequence[str], column: str, values: list[str]) -> np.ndarray:
+    """Return (n,) True where the cell is one of `values`. An empty value means an empty cell."""
     cells = _cells(index, classes, column)
-    if column in (CLASS, "label"):  # labels that differ only by case are one class
-        names = [*classes, *filter(None, cells.unique().to_pylist())]
-        if unknown := [value for value in values if normalise_label(value) not in {"", *map(normalise_label, names)}]:
-            raise DuoscopeError(f"There is no class '{unknown[0]}'. {suggest(unknown[0], dict.fromkeys(names))}")
-        wanted = set(map(normalise_label, values))
-        values = [name for name in ["", *names] if normalise_label(name) in wanted]
+    if column in (CLASS, "label"):
+        values = _class_spellings(values, [*classes, *cells.unique().drop_null().to_pylist()])
+    elif column == "group":
+        return _in_groups(index, values)
+    return _is_in(cells, values)
+
+
+def _is_in(cells: pa.ChunkedArray, values: Sequence[str]) -> np.ndarray:
     return compute.is_in(cells, pa.array([value or None for value in values], pa.string())).to_numpy()
 
 
+def _class_spellings(values: list[str], names: list[str]) -> list[str]:
+    """Return the `names` that `values` mean. Labels that differ only by case are one class."""
+    known = {"", *map(normalise_label, names)}
+    for value in values:
+        if normalise_label(value) not in known:
+            raise DuoscopeError(f"There is no class '{value}'. {suggest(value, dict.fromkeys(names))}")
+    wanted = set(map(normalise_label, values))
+    return [name for name in ["", *names] if normalise_label(name) in wanted]
+
+
+def _in_groups(index: Index, groups: list[str]) -> np.ndarray:
+    """Return (n,) True for the items of these groups, which are given by their real ids or by their hashes."""
+    aliases = [alias for group in groups for alias in (group_aliases(group) if group else [""])]
+    found = _is_in(index.items.table["group"], aliases)
+    by_real_id = any(group and not is_pseudonym(group) for group in groups)
+    if by_real_id and not found.any():
+        keys = _group_keys(index)
+        if keys and key_mark(key_for_reading()) not in keys:
+            raise DuoscopeError(
+                "The index's groups were hashed with another patient key, so a real id cannot be found. "
+                f"Give the group's hash, or set {VARIABLE} to the model's key."
+            )
+    return found
+
+
+def _group_keys(index: Index) -> set[str]:
+    """Return the marks of the keys that hashed the index's groups."""
+    marks = compute.extract_regex(index.items.table["group"].unique(), GROUP_PSEUDONYM.pattern)
+    return set(compute.struct_field(marks, "key").drop_null().unique().to_pylist())
+
+
 def _ordered(cells: pa.ChunkedArray, operator: str, value: str) -> np.ndarray:
-    """A number is compared with the cells that are numbers. Anything else as text, which suits ISO dates."""
-    if re.match(_NUMBER, value):
-        years = compute.replace_substring_regex(cells, r"^([0-9]{4})-[0-9]{2}.*", r"\1")  # a date counts as its year
-        numbers = compute.if_else(compute.match_substring_regex(years, _NUMBER), years, None).cast(pa.float64())
-        return _ORDERS[operator](numbers, float(value)).fill_null(False).to_numpy()
-    return _ORDERS[operator](cells, value).fill_null(False).to_numpy()
-
-
-def choices_of(index: Index, classes: Sequence[str]) -> dict[str, list[str]]:
-    """The values of each column that has few enough to pick from."""
-    choices = {}
-    for column in [CLASS, *(name for name in index.fields if name not in ("id", "title", "caption", "label", "group"))]:
-        values = _cells(index, classes, column).unique().drop_null()
-        if 1 < len(values) <= (4 * _MOST_CHOICES if column == CLASS else _MOST_CHOICES):
-            choices[column] = sorted(values.to_pylist())
-    return choices
+    """Compare a number with the cells that are numbers, and anything else as text, which suits ISO dates."""
+    compare = _ORDERS[operator]
+    if not re.match(_NUMBER, value):
+        return compare(cells, value).fill_null(False).to_numpy()
+    years = compute.replace_substring_regex(cells, r"^([0-9]{4})-[0-9]{2}.*", r"\1")  # a date counts as its year
+    numbers = compute.if_else(compute.match_substring_regex(years, _NUMBER), years, None).cast(pa.float64())
+    return compare(numbers, float(value)).fill_null(False).to_numpy()

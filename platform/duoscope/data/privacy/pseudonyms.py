@@ -21,7 +21,7 @@ VARIABLE = "DUOSCOPE_PATIENT_KEY"
 #: A DICOM patient's group, perhaps after its site. The captures are the site and the key's mark.
 DICOM_PSEUDONYM = re.compile(r"(.*/)?dicom-([0-9a-f]{8})-[0-9a-f]{20}")
 #: Any other group, as a model holds it. The capture is the key's mark.
-GROUP_PSEUDONYM = re.compile(r"group-([0-9a-f]{8})-[0-9a-f]{20}")
+GROUP_PSEUDONYM = re.compile(r"group-(?P<key>[0-9a-f]{8})-[0-9a-f]{20}")
 #: Begins the entries of a split record that say which key named a site's DICOM patients.
 DICOM_KEY_ENTRY = "patient-key"
 

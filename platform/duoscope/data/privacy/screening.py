@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from duoscope.config.jobs.base import DataSettings
-from duoscope.data.collection import COLUMNS, DIGEST, Collection
+from duoscope.data.collection import COLUMNS, DIGEST, ROW, Collection
 from duoscope.data.privacy.headers import header_kind
 from duoscope.data.privacy.identifiers import holds_group, identifies
 from duoscope.data.privacy.pseudonyms import GROUP_PSEUDONYM, group_pseudonyms
@@ -29,7 +29,8 @@ def extra_columns(collection: Collection) -> list[str]:
 
 def identifying_columns(collection: Collection) -> tuple[str, ...]:
     table = collection.table
-    return tuple(name for name in extra_columns(collection) if identifies(name, table[name], table["group"]))
+    names = [name for name in table.column_names if name not in (*COLUMNS, ROW, DIGEST)]
+    return tuple(name for name in names if identifies(name, table[name], table["group"]))
 
 
 def screen(collection: Collection, data: DataSettings) -> Collection:

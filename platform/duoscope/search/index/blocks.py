@@ -17,16 +17,27 @@ FEWEST_ROWS = 1024
 
 @dataclass
 class Block:
+    """Some rows of a table, which are read or made when they are first needed."""
+
     rows: int
     read: Callable[[], pa.Table]
+    #: Its file, if it has been saved.
     stored: StoredFile | None = None
 
     @cached_property
     def table(self) -> pa.Table:
         return self.read().combine_chunks()
 
+    def where(self, keep: np.ndarray) -> "Block":
+        """A block that loses a row is written anew: what is removed must not travel on inside a shared file."""
+        if keep.all():
+            return self
+        return Block(int(keep.sum()), lambda: self.read().filter(pa.array(keep)))
+
 
 class Blocks:
+    """The blocks of one table, in order."""
+
     def __init__(self, blocks: Sequence[Block]) -> None:
         self.blocks = [block for block in blocks if block.rows]
         #: (blocks + 1,) the first row of each, and the number of rows.
@@ -53,23 +64,26 @@ class Blocks:
         number = int(np.searchsorted(self.starts, row, "right")) - 1
         return self.blocks[number].table[column][row - int(self.starts[number])]
 
+    def map_files(self) -> None:
+        for block in self.blocks:
+            _ = block.table
+
     def where(self, keep: np.ndarray) -> Self:
-        """A block that loses a row is written anew: what is removed must not travel on inside a shared file."""
-
-        def thinned(block: Block, mask: np.ndarray) -> Block:
-            return block if mask.all() else Block(int(mask.sum()), lambda: block.read().filter(pa.array(mask)))
-
-        return type(self)(list(map(thinned, self.blocks, np.split(keep, self.starts[1:-1]))))
+        """Return the rows to `keep` (n,)."""
+        masks = np.split(keep, self.starts[1:-1])
+        return type(self)([block.where(mask) for block, mask in zip(self.blocks, masks, strict=False)])
 
     def then(self, others: Self) -> Self:
+        """Return these rows followed by the others."""
         if not self.blocks or not others.blocks or self.blocks[-1].rows >= FEWEST_ROWS:
             return type(self)(self.blocks + others.blocks)
-        last, first = self.blocks[-1], others.blocks[0]
+        last = self.blocks[-1]
+        first = others.blocks[0]
         joined = Block(last.rows + first.rows, lambda: pa.concat_tables([last.read(), first.read()]))
         return type(self)([*self.blocks[:-1], joined, *others.blocks[1:]])
 
     def save(self, writer: ModelWriter, place: str) -> list[int]:
-        """Returns the blocks' sizes, for `load`."""
+        """Write the new blocks and share the stored ones. Returns their sizes, for `load`."""
         for number, block in enumerate(self.blocks):
             if block.stored:
                 writer.share(f"{place}/{number}.arrow", block.stored)
@@ -79,6 +93,8 @@ class Blocks:
 
     @classmethod
     def load(cls, reader: ModelReader, place: str, sizes: Sequence[int]) -> Self:
-        names = [f"{place}/{number}" for number in range(len(sizes))]
-        blocks = zip(sizes, names, strict=True)
-        return cls([Block(rows, partial(reader.table, name), reader.file(f"{name}.arrow")) for rows, name in blocks])
+        blocks = []
+        for number, rows in enumerate(sizes):
+            name = f"{place}/{number}"
+            blocks.append(Block(rows, partial(reader.table, name), reader.file(f"{name}.arrow")))
+        return cls(blocks)
