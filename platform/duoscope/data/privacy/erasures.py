@@ -51,12 +51,24 @@ class Erasure(BaseModel):
     names: list[str]
     #: The hashes of the groups, items and images to leave out.
     hashes: list[str]
+    #: The hashes of the items of other patients who have the same group name.
+    namesakes: list[str] = []
 
 
 def remember_erasure(
-    kind: Kind, names: Iterable[str], groups: Iterable[str], items: Iterable[Item], images: Iterable[str]
+    kind: Kind,
+    *,
+    names: Iterable[str],
+    groups: Iterable[str],
+    items: Iterable[Item],
+    images: Iterable[str],
+    namesakes: Iterable[Item] = (),
 ) -> None:
-    """Note that later jobs must leave out these groups and items, and these images under whatever id."""
+    """Note that later jobs must leave out these groups and items, and these images under whatever id.
+
+    Args:
+        namesakes: Items that are known to be another patient's. A group that has one of them is not left out.
+    """
     key = patient_key()
     entries = {f"group {group}" for group in groups}
     entries |= {item.identity for item in items}
@@ -65,6 +77,7 @@ def remember_erasure(
         key=key_mark(key),
         names=sorted(keyed_hash(f"{kind} named {name}", key) for name in set(names)),
         hashes=sorted(keyed_hash(entry, key) for entry in entries),
+        namesakes=sorted({keyed_hash(item.identity, key) for item in namesakes}),
     )
     storage("erasures").write(f"{fingerprint(erasure.model_dump())}.json", erasure.model_dump_json().encode())
 
@@ -89,15 +102,23 @@ def without_erased(collection: Collection) -> Collection:
     key = patient_key()
     if any(erasure.key != key_mark(key) for erasure in erasures) and not collection.has(DIGEST).any():
         notice(f"Some purges were made with another patient key, and cannot be honoured. Set {VARIABLE} to that key.")
-    hashes = {entry for erasure in erasures for entry in erasure.hashes}
-
-    def is_erased(item: Item) -> bool:
-        entries = [f"group {item.group}", item.identity, f"image {item.image}"]
-        return any(keyed_hash(entry, key) in hashes for entry in entries)
-
     texts = [content_digest(text.encode()) if text else None for text in collection.texts]
-    items = map(Item, collection["id"], group_pseudonyms(collection["group"]), collection[DIGEST], texts)
-    erased = np.array([is_erased(item) for item in items], bool)
+    items = list(map(Item, collection["id"], group_pseudonyms(collection["group"]), collection[DIGEST], texts))
+    # For each row, the hashes of its group, its identity and its image.
+    rows = [
+        [keyed_hash(entry, key) for entry in (f"group {item.group}", item.identity, f"image {item.image}")]
+        for item in items
+    ]
+    awaits_digests = collection.has("image").any() and not collection.has(DIGEST).any()
+    hashes: set[str] = set()
+    for erasure in erasures:
+        if not erasure.namesakes:
+            hashes.update(erasure.hashes)
+        elif not awaits_digests:  # until then, a namesake cannot be told from the patient
+            namesakes = set(erasure.namesakes)
+            spared = {group for group, identity, _ in rows if identity in namesakes}
+            hashes.update(set(erasure.hashes) - spared)
+    erased = np.array([not hashes.isdisjoint(row) for row in rows], bool)
     if len(erased) and erased.all():
         raise DuoscopeError(
             f"Every row of {collection.source} was purged, and is left out ({len(erased) + collection.erased:,} rows). "

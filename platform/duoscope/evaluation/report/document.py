@@ -1,13 +1,11 @@
 """A report as one HTML file, with no script and nothing to fetch."""
 
 import base64
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import escape
 
 
 @dataclass
@@ -69,27 +67,6 @@ class Report:
             trim_blocks=True,
         )
         return templates.get_template("report.html").render(report=self)
-
-
-def without(html: str, images: Collection[str], rows: Collection[str] | None) -> str:
-    """A report without its pictures of `images`.
-
-    With `rows`, it is known to be about them. It then also loses the table rows with those names, and the pictures
-    that do not say what they show, as in a report from before they did.
-    """
-
-    def picture(found: re.Match[str]) -> str:
-        return "" if found[1] in images or (found[1] is None and rows is not None) else found[0]
-
-    html = re.sub(r'(?s)<figure(?: data-shows="(\w+)")?><img src="data:image/jpeg.*?</figure>', picture, html)
-    names = set(map(escape, rows or ()))
-
-    def section(found: re.Match[str]) -> str:
-        return re.sub(
-            r'(?s)<tr><th scope="row">([^<]*)</th>.*?</tr>', lambda row: row[0] * (row[1] not in names), found[0]
-        )
-
-    return re.sub(r"(?s)<h2>Accuracy by .*?</table>", section, html)
 
 
 def number(value: float | None, **style: Any) -> Cell:

@@ -1,47 +1,99 @@
 """`models export`: a model as a folder that works anywhere, and what of its users' data goes with it."""
 
+import os
 import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
+from duoscope.data.privacy.screening import identifying_columns
 from duoscope.errors import DuoscopeError
-from duoscope.host.workspace import writing
+from duoscope.host.outputs import clear_abandoned, output_folder
+from duoscope.host.workspace import atomically
 from duoscope.models.base import Model
 from duoscope.models.loading import open_model
-from duoscope.models.pipeline import Pipeline
+from duoscope.results.privacy import ExportResult
+from duoscope.storage.model_format import MANIFEST
+from duoscope.host.workspace import home, workspace
 from duoscope.workflows.registry.resolve import load
 
+#: The first stored format that holds no real group, identifying column or absolute path.
+_SCREENED_FORMAT = 3
+_MLFLOW_FILES = ("MLmodel", "requirements.txt")
 
-def export(reference: str | Path, out: str | Path, *, index: bool = True) -> dict[str, Any]:
+
+def export(reference: str | Path, out: str | Path, *, index: bool = True) -> ExportResult:
     """Copy a model to the new folder `out`, which loads with no registry and no network."""
-    model, out = load(reference), Path(out).absolute()
+    model = load(reference)
     model.files.verify()
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise DuoscopeError(f"{out} already exists. Export to a new or empty folder.")
-    with writing(out) as scratch:
-        if index or not isinstance(model, Pipeline):
-            shutil.copytree(model.files.folder, scratch)
+    out = Path(out).absolute()
+    with _noting_export(out), output_folder(out) as folder:
+        if model.has_index and not index:
+            _save_copy(model.without_index(), folder)
+        elif model.files.manifest.format < _SCREENED_FORMAT:
+            _save_copy(model, folder)
         else:
-            model.keep_only(model.index.emptied())
-            model.save(scratch)
-            for file in {"MLmodel", "requirements.txt"} & {path.name for path in model.files.folder.iterdir()}:
-                shutil.copyfile(model.files.folder / file, scratch / file)
+            _copy_files(model, [*model.files.manifest.files, MANIFEST], folder)
+        _copy_files(model, [name for name in _MLFLOW_FILES if (model.files.folder / name).exists()], folder)
     return {"model": model.name, "folder": str(out), "carries": user_data(open_model(out))}
 
 
+def _save_copy(model: Model, folder: Path) -> None:
+    """Save a model anew, which leaves out what an older format should not have held."""
+    model.save(folder)
+    # Saving links unchanged blocks to the original's, where a change to the export would reach them.
+    for file in list(folder.rglob("*")):
+        if file.is_file() and file.stat().st_nlink > 1:
+            with atomically(file) as copy:
+                shutil.copyfile(file, copy)
+
+
+def _copy_files(model: Model, names: list[str], folder: Path) -> None:
+    for name in names:
+        if not (folder / name).resolve().is_relative_to(folder.resolve()):
+            raise DuoscopeError(f"{model.name} lists a file outside its folder: {name}.")
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(model.files.folder / name, folder / name)
+
+
 def user_data(model: Model) -> list[str]:
-    found = []
-    if isinstance(model, Pipeline) and len(index := model.index):
-        columns = [name for name in index.fields if index.items.has(name).any()]
-        found.append(f"{len(index):,} items, with their vectors and their {', '.join(columns)}")
-        if images := int(np.sum(index.items.has("image"))):
-            found.append(f"the thumbnails and file paths of {images:,} images")
-    if isinstance(model, Pipeline) and model.ensemble:
-        found.append(f"the vectors of {model.ensemble.references.count:,} training rows")
-    if isinstance(model, Pipeline) and "text" in model.parts and model.feature("text").settings["terms"]:
-        found.append("the words of the captions that it was fitted on")
-    if not isinstance(model, Pipeline):
-        found.append("weights trained on your images")
-    return [*found, "hashes of the images and groups in each split, and the job with its paths"]
+    """Say what of its users' data a model carries, in a phrase for each kind."""
+    carried = []
+    items = model.indexed_items
+    if items:
+        columns = [name for name in model.require_index().fields if items.has(name).any()]
+        carried.append(f"{len(items):,} items, with their vectors and their {', '.join(columns)}")
+        images = int(items.has("image").sum())
+        if images:
+            carried.append(f"the thumbnails of {images:,} images")
+        kept = identifying_columns(items)
+        if kept:
+            carried.append(f"columns that may identify a person: {', '.join(kept)}")
+    return [*carried, *model.user_data(), "hashes of the images and groups in each split, and the job's settings"]
+
+
+@contextmanager
+def _noting_export(out: Path) -> Iterator[None]:
+    """Note where an export is being written, so that its half-made folder can be found if it is killed."""
+    note = home() / "exports" / uuid.uuid4().hex
+    with suppress(DuoscopeError, OSError):  # a model can be exported from a read-only workspace
+        clear_killed_exports()
+        workspace("exports")
+        note.write_bytes(os.fsencode(out.parent))
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            note.unlink()
+
+
+def clear_killed_exports() -> None:
+    """Remove the hidden, half-made folders that killed exports left beside their targets."""
+    for note in home().glob("exports/*"):
+        parent = Path(os.fsdecode(note.read_bytes()))
+        if parent.is_absolute() and parent.is_dir():
+            clear_abandoned(parent)
+            if any(parent.glob(".*.partial")):  # its export is still going
+                continue
+        note.unlink(missing_ok=True)

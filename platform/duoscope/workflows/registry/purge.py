@@ -1,48 +1,39 @@
-"""`purge`: erasing items or patients from every version, cache, thumbnail and report."""
+"""`purge` and `readmit`: erasing items or patients from every version, cache and report, and letting one back in."""
 
-import shutil
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from duoscope.config.jobs.base import DataSettings
-from duoscope.data.images.decode import split_frame
 from duoscope.data.load import load_collection
-from duoscope.data.privacy.catalogue import catalogue_of, catalogues, save_catalogue
-from duoscope.data.privacy.pseudonyms import patient_key, pseudonym
+from duoscope.data.privacy.catalogue import CONVERTED, catalogue_files, catalogue_of, read_catalogue, save_catalogue
+from duoscope.data.privacy.erasures import Kind, erasures_named, forget_erasures
+from duoscope.data.privacy.pseudonyms import group_aliases
+from duoscope.data.privacy.selection import KnownItems, Selection
 from duoscope.errors import DuoscopeError
-from duoscope.evaluation.report.document import without
-from duoscope.host.workspace import atomically, remove, workspace
-from duoscope.models.loading import open_model
-from duoscope.models.pipeline import Pipeline
+from duoscope.evaluation.report.redaction import Redaction
+from duoscope.host.workspace import job_lock, remove
+from duoscope.results.privacy import PurgeResult, ReadmitResult
 from duoscope.storage.job_storage import storage
+from duoscope.storage.model_format import fingerprint
 from duoscope.storage.vector_cache import VectorCache
-from duoscope.tracking import registry
-from duoscope.tracking.runs import job_runs
-from duoscope.workflows.registry.maintenance import exclusive_access, scratch, stray_models
+from duoscope.tracking.store import StoreError
+from duoscope.workflows.registry.export import clear_killed_exports
+from duoscope.workflows.registry.maintenance import (
+    StoredModel,
+    exclusive_access,
+    finish_rewrites,
+    scratch,
+    stored_models,
+    stray_models,
+)
+from duoscope.workflows.registry.purge_runs import clean_runs
 
-
-@dataclass
-class Erasure:
-    """What was asked for, as content: an id means something only within its own collection."""
-
-    #: The rows that were named, as (id, group, image digest, text digest), by the name of their model.
-    named: dict[str, set[tuple[Any, ...]]]
-
-    def __post_init__(self) -> None:
-        self.records = set().union(*self.named.values())
-        self.contents = {image or text for _, _, image, text in self.records}
-        self.digests = {digest for record in self.records for digest in record[2:] if digest}
-
-    def rows(self, catalogue: pa.Table) -> np.ndarray:
-        """(n,) True for the same content, under whatever id."""
-        columns = (catalogue[name].to_pylist() for name in ("image", "text"))
-        return np.array([(image or text) in self.contents for image, text in zip(*columns, strict=True)], bool)
+#: In a catalogue's file name, marks the rows of a purge that has not ended.
+_UNFINISHED = "erasing"
 
 
 def purge(
@@ -50,128 +41,212 @@ def purge(
     groups: Sequence[str],
     models: Sequence[str] = (),
     data: DataSettings | None = None,
-    approve: Callable[[dict[str, Any]], bool] = lambda plan: True,
+    approve: Callable[[PurgeResult], bool] = lambda plan: True,
     *,
+    copies: bool = False,
     force: bool = False,
-) -> dict[str, Any]:
-    """Nothing changes unless `approve` accepts the plan. If it is killed, running it again finishes it.
+) -> PurgeResult:
+    """Erase items and groups everywhere. If it is killed or partly fails, running it again finishes it.
+
+    What cannot be cleaned stops nothing else. It is listed under `failed`, and `erased` is then False.
 
     Args:
         models: Look the ids up in these models' collections only. What is found is still erased everywhere.
         data: One more collection to look them up in.
+        approve: Is shown the plan. Nothing changes unless it accepts.
+        copies: Also erase the identical copies that others hold.
     """
     if not items and not groups:
         raise DuoscopeError("Name what to erase, with --item ID or --group PATIENT.")
     with exclusive_access(force=force):
-        _finish_rewrites()
-        versions = registry.versions()
-        known = [(name, table) for name, _, table in catalogues()]
-        indexes = {}
-        for version in versions:
-            if isinstance(model := open_model(version.folder()), Pipeline):
-                indexes[str(version)] = catalogue_of(model.index.items)
-                known.append((version.name, indexes[str(version)]))
-        known = [(name, table) for name, table in known if not models or name in models]
-        known += [(str(data.path), catalogue_of(load_collection(data)))] if data else []
-        erasure = _look_up(items, groups, known, bool(models))
-
-        exposure = {str(version): _exposure(version, erasure.contents) for version in versions}
-        changed = {name: rows for name, table in indexes.items() if (rows := erasure.rows(table)).any()}
-        plan = {
-            "items": sorted({item for item, *_ in erasure.records}),
-            "versions": {name: int(rows.sum()) for name, rows in changed.items()},
-            "fitted": [name for name, fitted in exposure.items() if fitted],
-        }
+        finish_rewrites()
+        holdings = _Holdings.read(data)
+        selection = holdings.look_up(items, groups, models, copies=copies)
+        plan, families = _plan(holdings, selection)
         if not approve(plan):
-            return plan | {"erased": False}
+            return plan
 
-        # The catalogues go last: a second run needs them to know what the ids meant.
-        for name, table in known:
-            if (rows := erasure.rows(table)).any():
-                save_catalogue(f"{Path(name).name}.erasing.arrow", table.filter(pa.array(rows)))
-        entries = _erase_cached(erasure)
-        names = {*erasure.named, *(v.name for v in versions if str(v) in changed or exposure[str(v)] is not None)}
-        reports = _erase_from_reports(erasure, names)
-        for path in [*stray_models([version for version in versions if str(version) not in changed]), *scratch()]:
-            remove(path)
-        for version in versions:
-            if str(version) in changed:
-                _rewrite(version, ~changed[str(version)])
-        for _, file, table in catalogues():
-            if (rows := erasure.rows(table)).any():
-                save_catalogue(file, table.filter(pa.array(~rows)))
-    return plan | {"erased": True, "cache_entries": entries, "reports": reports}
-
-
-def _look_up(
-    items: Sequence[str], groups: Sequence[str], known: Sequence[tuple[str, pa.Table]], chosen: bool
-) -> Erasure:
-    # A DICOM patient may be given by the id in the files.
-    key = patient_key() if any("dicom-" in str(group) for _, t in known for group in t["group"].unique()) else None
-    aliases = {pseudonym(group, key): group for group in groups if key} | {group: group for group in groups}
-    wanted = set(items)
-    found: dict[tuple[str, str], dict[str, set[Any]]] = defaultdict(lambda: defaultdict(set))
-    for name, table in known:
-        for record in zip(*(column.to_pylist() for column in table.columns), strict=True):
-            item, group = record[:2]
-            for asked in wanted.intersection((item, split_frame(item)[0])):
-                found["item", asked][name].add(record)
-            if group and (asked := aliases.get(group) or aliases.get(group[group.rfind("dicom-") :], "")):
-                found["group", asked][name].add(record)
-
-    named: dict[str, set[Any]] = defaultdict(set)
-    for kind, asked in [*(("item", item) for item in items), *(("group", group) for group in groups)]:
-        if not (by_model := found[kind, asked]):
-            raise DuoscopeError(f"No model knows the {kind} '{asked}'. To look it up in a collection, give --data.")
-        contents = {name: {image or text for _, _, image, text in rows} for name, rows in by_model.items()}
-        largest = max(contents, key=lambda name: len(contents[name]))
-        if not chosen and (apart := [name for name in contents if contents[name].isdisjoint(contents[largest])]):
-            raise DuoscopeError(
-                f"The {kind} '{asked}' has some images in {largest} and wholly others in {apart[0]}, so they may "
-                "be two. Say where to look it up, with --model NAME for each."
-            )
-        for name, rows in by_model.items():
-            named[name] |= rows
-    return Erasure(named)
+        selection.remember()
+        _note_unfinished(holdings, selection)
+        cache_entries = _erase_cached(holdings, selection)
+        runs = clean_runs(Redaction(selection.own_digests(), selection.ids(), selection.groups()), families)
+        holdings.failed.update(runs.failed)
+        _remove_leftovers(holdings, changed=plan["versions"])
+        _rewrite_models(holdings, selection, changed=plan["versions"])
+        _erase_from_catalogues(holdings, selection)
+    return {
+        **plan,
+        "failed": holdings.failed,
+        "erased": not holdings.failed,
+        "cache_entries": cache_entries,
+        "reports": runs.reports,
+        "metrics": runs.metrics,
+    }
 
 
-def _exposure(version: registry.Version, hashes: set[str]) -> bool | None:
-    """Whether the version was fitted on any of them, or None if it never saw them."""
-    model = open_model(version.folder())
-    splits = set(map(model.splits.splits.get, hashes)) - {None}
-    return not splits.isdisjoint(model.fitted_splits) if splits else None
+@job_lock()
+def readmit(items: Sequence[str], groups: Sequence[str]) -> ReadmitResult:
+    """Let later jobs read purged items or groups again. Nothing that was erased comes back by itself."""
+    if not items and not groups:
+        raise DuoscopeError("Name what to readmit, with --item ID or --group PATIENT.")
+    files = []
+    for item in items:
+        files += _erasures_of("item", item, {item})
+    for group in groups:
+        files += _erasures_of("group", group, group_aliases(group))
+    forget_erasures(files)
+    return {"readmitted": [*items, *groups]}
 
 
-def _erase_cached(erasure: Erasure) -> int:
+def _erasures_of(kind: Kind, name: str, aliases: set[str]) -> list[str]:
+    files = erasures_named(kind, aliases)
+    if not files:
+        raise DuoscopeError(f"No purge of the {kind} '{name}' is remembered. Name it as it was named to `purge`.")
+    return files
+
+
+@dataclass
+class _Holdings:
+    """Everything in the workspace that lists items, and what of it could not be read or changed."""
+
+    models: list[StoredModel]
+    known: KnownItems = field(default_factory=KnownItems)
+    #: The catalogue of each index, by the name of its version.
+    indexes: dict[str, pa.Table] = field(default_factory=dict)
+    #: Each list of items, with the name of its model.
+    listings: list[tuple[str, pa.Table]] = field(default_factory=list)
+    #: What the collection given as `--data` goes by.
+    given: str | None = None
+    failed: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, data: DataSettings | None) -> "_Holdings":
+        holdings = cls(stored_models())
+        for model, file in catalogue_files():
+            with holdings.attempting(file):
+                holdings.add(model, read_catalogue(file))
+        for stored in holdings.models:
+            with holdings.attempting(stored.name):
+                items = stored.open().indexed_items
+                if items is not None:
+                    holdings.indexes[stored.name] = catalogue_of(items)
+                    holdings.add(stored.family, holdings.indexes[stored.name])
+        if data:
+            holdings.given = Path(data.path).name
+            holdings.add(holdings.given, catalogue_of(load_collection(data)))
+        return holdings
+
+    def add(self, model: str, catalogue: pa.Table) -> None:
+        self.known.note_groups(catalogue)
+        if model != CONVERTED:  # it repeats an index, under no model's name
+            self.known.add(model, catalogue)
+            self.listings.append((model, catalogue))
+
+    @contextmanager
+    def attempting(self, what: str) -> Iterator[None]:
+        """Note a failure of the block, and go on."""
+        try:
+            yield
+        except StoreError:
+            raise
+        except (DuoscopeError, OSError) as error:
+            self.failed.setdefault(what, str(error))
+
+    def look_up(self, items: Sequence[str], groups: Sequence[str], models: Sequence[str], *, copies: bool) -> Selection:
+        if models and self.given:
+            models = [*models, self.given]
+        try:
+            return Selection.look_up(items, groups, self.known, models, copies=copies)
+        except DuoscopeError as error:
+            unread = [f"{what} could not be read: {reason}" for what, reason in self.failed.items()]
+            raise DuoscopeError("\n".join([str(error), *unread])) from None
+
+
+def _plan(holdings: _Holdings, selection: Selection) -> tuple[PurgeResult, set[str]]:
+    """Return what a purge would do, and the names of the models that have met the items."""
+    losses = {name: int(selection.rows(catalogue).sum()) for name, catalogue in holdings.indexes.items()}
+    contents = selection.contents()
+    families = selection.models()
+    fitted = []
+    for stored in holdings.models:
+        with holdings.attempting(stored.name):
+            model = stored.open()
+            splits = {model.splits.exposure(content) for content in contents} - {None}
+            if splits:
+                families.add(stored.family)
+            if not splits.isdisjoint(model.fitted_splits):
+                fitted.append(stored.name)
+    plan: PurgeResult = {
+        "items": sorted(selection.ids()),
+        "copies": selection.copies(),
+        "versions": {name: count for name, count in losses.items() if count},
+        "fitted": fitted,
+        "failed": dict(holdings.failed),
+        "erased": False,
+    }
+    return plan, families
+
+
+def _note_unfinished(holdings: _Holdings, selection: Selection) -> None:
+    """Catalogue the erased rows by themselves, so that a second run still knows what the ids meant."""
+    for model, catalogue in holdings.listings:
+        rows = catalogue.filter(pa.array(selection.rows(catalogue)))
+        if len(rows):
+            save_catalogue(f"{model}.{_UNFINISHED}-{fingerprint(rows.to_pydict())}.arrow", rows)
+
+
+def _erase_cached(holdings: _Holdings, selection: Selection) -> int:
+    """Erase the cached vectors and thumbnails that no remaining item needs. Returns how many."""
+    digests = selection.own_digests()
     caches = storage("cache", "features")
-    return sum(VectorCache(caches / key).erase(erasure.digests.__contains__)[0] for key in caches.names())
-
-
-def _erase_from_reports(erasure: Erasure, models: set[str]) -> int:
-    """Inspections are quick to make again, so they go whole. `models` are the names that have met the items."""
-    count = len(list(workspace("reports", "inspect").iterdir()))
-    shutil.rmtree(workspace("reports"))
-    names = {name for record in erasure.records for name in record[:2] if name}
-    for model, run, _ in job_runs():
-        html = run.attached("report.html") or ""
-        if (cleaned := without(html, erasure.contents, names if model in models else None)) != html:
-            run.attach("report.html", cleaned)
-            count += 1
+    count = 0
+    for name in caches.names():
+        with holdings.attempting(f"the cache {name}"):
+            entries, _ = VectorCache(caches / name).erase(digests.__contains__)
+            count += entries
     return count
 
 
-def _rewrite(version: registry.Version, keep: np.ndarray) -> None:
-    pipeline: Any = open_model(version.folder())
-    pipeline.keep_only(pipeline.index.changed(keep))
-    with atomically(workspace("rewrites") / f"{version.name}.{version.number}") as staged:
-        pipeline.save(staged, pipeline.files)
-    _finish_rewrites()
+def _remove_leftovers(holdings: _Holdings, changed: dict[str, int]) -> None:
+    """Remove the copies of models that may hold the items: downloads, deleted versions and half-written files."""
+    unchanged = [stored for stored in holdings.models if stored.name not in changed]
+    for path in [*stray_models(unchanged), *scratch()]:
+        with holdings.attempting(str(path)):
+            remove(path)
+    with holdings.attempting("a killed export"):
+        clear_killed_exports()
 
 
-def _finish_rewrites() -> None:
-    """A version's files are replaced one by one, so the new ones are kept whole here until that is done."""
-    for folder in workspace("rewrites").iterdir():
-        if not folder.name.startswith("."):
-            registry.replace_files(registry.resolve(":".join(folder.name.rsplit(".", 1))), folder)
-            folder = folder.rename(folder.with_name(f".{folder.name}"))
-        shutil.rmtree(folder)
+def _rewrite_models(holdings: _Holdings, selection: Selection, changed: dict[str, int]) -> None:
+    for stored in holdings.models:
+        if stored.name in changed:
+            with holdings.attempting(stored.name):
+                _rewrite(stored, selection)
+
+
+def _rewrite(stored: StoredModel, selection: Selection) -> None:
+    # It is opened afresh, since it may share its files with a version that has just been rewritten.
+    model = stored.open()
+    erased = selection.rows(catalogue_of(model.require_index().items))
+    smaller = model.keeping_items(~erased)
+    stored.rewrite(lambda folder: smaller.save(folder, model.files))
+
+
+def _erase_from_catalogues(holdings: _Holdings, selection: Selection) -> None:
+    """The notes of this purge go last, and only if nothing is left for a second run to do."""
+    files = [file for _, file in catalogue_files()]
+    notes = [file for file in files if file.rsplit(".", 2)[1].startswith(_UNFINISHED)]
+    for file in files:
+        if file not in notes:
+            _erase_from_catalogue(holdings, selection, file)
+    if not holdings.failed:
+        for file in notes:
+            _erase_from_catalogue(holdings, selection, file)
+
+
+def _erase_from_catalogue(holdings: _Holdings, selection: Selection, file: str) -> None:
+    with holdings.attempting(file):
+        catalogue = read_catalogue(file)
+        erased = selection.rows(catalogue)
+        if erased.any():
+            save_catalogue(file, catalogue.filter(pa.array(~erased)))
