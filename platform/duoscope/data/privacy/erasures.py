@@ -22,6 +22,10 @@ from duoscope.storage.model_format import fingerprint
 Kind = Literal["item", "group"]
 
 
+class EveryRowErased(DuoscopeError):
+    """A collection has nothing but purged rows."""
+
+
 @dataclass(frozen=True)
 class Item:
     """A row of a catalogue, with its group as a pseudonym."""
@@ -120,7 +124,7 @@ def without_erased(collection: Collection) -> Collection:
             hashes.update(set(erasure.hashes) - spared)
     erased = np.array([not hashes.isdisjoint(row) for row in rows], bool)
     if len(erased) and erased.all():
-        raise DuoscopeError(
+        raise EveryRowErased(
             f"Every row of {collection.source} was purged, and is left out ({len(erased) + collection.erased:,} rows). "
             "`duoscope readmit` lets a patient back in. If these are another site's, give --set data.site=NAME."
         )

@@ -1,7 +1,7 @@
 """`purge` and `readmit`: erasing items or patients from every version, cache and report, and letting one back in."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 from duoscope.config.jobs.base import DataSettings
 from duoscope.data.load import load_collection
 from duoscope.data.privacy.catalogue import CONVERTED, catalogue_files, catalogue_of, read_catalogue, save_catalogue
-from duoscope.data.privacy.erasures import Kind, erasures_named, forget_erasures
+from duoscope.data.privacy.erasures import EveryRowErased, Kind, erasures_named, forget_erasures
 from duoscope.data.privacy.pseudonyms import group_aliases
 from duoscope.data.privacy.selection import KnownItems, Selection
 from duoscope.errors import DuoscopeError
@@ -133,7 +133,8 @@ class _Holdings:
                     holdings.add(stored.family, holdings.indexes[stored.name])
         if data:
             holdings.given = Path(data.path).name
-            holdings.add(holdings.given, catalogue_of(load_collection(data)))
+            with suppress(EveryRowErased):  # by this very purge, before it was killed
+                holdings.add(holdings.given, catalogue_of(load_collection(data)))
         return holdings
 
     def add(self, model: str, catalogue: pa.Table) -> None:
