@@ -55,7 +55,9 @@ def test_no_identity_or_folder_is_exported_served_reported_or_logged(result, exp
     by = duoscope.evaluate("clinic", manifest, by="mrn,group,ref,site")["classification"]["by"]
     assert set(by["mrn"]) == {record_number(number) for number in range(4)}
 
-    assert result["left_out_columns"] == inspected["left_out_columns"] == ["Patient Name", "mrn", "dob", "remark", "ref"]
+    assert (
+        result["left_out_columns"] == inspected["left_out_columns"] == ["Patient Name", "mrn", "dob", "remark", "ref"]
+    )
     assert files_with(exported, [*SECRETS, str(own_home)]) == []
     assert {name.partition("/")[0] for name in files_with(own_home, SECRETS)} == {"catalogues", "sources"}
     assert files_with(own_home, ["classification.by.site.north"]), "an ordinary column is still logged"
@@ -79,7 +81,7 @@ def test_filters_collapsing_and_the_models_own_data_still_work(result, manifest)
 
 
 def test_a_column_can_be_kept_and_an_append_adds_no_other(result, manifest, tmp_path):
-    duoscope.index("clinic:1", manifest, "kept", data={"keep": ["MRN"]})
+    duoscope.index("clinic:1", manifest, "kept", keep=["MRN"])
     record = duoscope.load("kept").index.record(0)
     assert (record["mrn"], "dob" in record) == (record_number(0), False)
 

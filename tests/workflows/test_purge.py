@@ -144,7 +144,9 @@ def test_what_an_earlier_release_logged_and_reported_is_cleaned(own_home, manife
     ]
     digests = [check_image(row["image"]) for row in images_of(manifest)]
     pictures = [Figure(b"jpeg", f"A, called A: scan-0{row}", "image/jpeg", digests[row]) for row in (0, 2)]
-    report = Path(run.attach("report.html", Report("Old", "", sections=[*tables, Section("", figures=pictures)]).html()))
+    report = Path(
+        run.attach("report.html", Report("Old", "", sections=[*tables, Section("", figures=pictures)]).html())
+    )
 
     assert purge([], [FIRST])["metrics"] == 3
     assert files_with(own_home, [record_number(0), FIRST, "scan-00"]) == []

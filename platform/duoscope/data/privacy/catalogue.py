@@ -18,7 +18,7 @@ from duoscope.data.privacy.pseudonyms import group_pseudonyms, is_pseudonym
 from duoscope.data.privacy.screening import WITHHELD, identifying_columns, shareable
 from duoscope.errors import DuoscopeError
 from duoscope.storage.job_storage import storage
-from duoscope.storage.model_format import fingerprint, table_bytes
+from duoscope.storage.model_format import DamagedFile, fingerprint, read_table, table_bytes
 
 #: In place of a model's name, marks a catalogue that was taken from an older model's index when that was saved anew.
 CONVERTED = "@converted"
@@ -66,10 +66,10 @@ def catalogue_files() -> list[tuple[str, str]]:
 def read_catalogue(file: str) -> pa.Table:
     folder = storage("catalogues")
     try:
-        table = pa.ipc.open_file(folder.read(file) or b"").read_all()
+        table = read_table(folder.read(file) or b"")
         table.validate(full=True)
         table.select(_REQUIRED)
-    except (pa.ArrowException, OSError, KeyError, UnicodeDecodeError):
+    except (DamagedFile, pa.ArrowException, KeyError):
         raise DuoscopeError(
             f"{folder.location}/{file} is damaged. Restore it from a backup, or delete it: "
             "`purge` then needs --data to find the items that only it listed."

@@ -15,7 +15,7 @@ from pathlib import Path
 from duoscope.data.images.image_file import content_digest
 from duoscope.errors import DuoscopeError
 from duoscope.host.workspace import home, workspace
-from duoscope.storage.job_storage import storage
+from duoscope.storage.job_storage import Folder, storage
 
 VARIABLE = "DUOSCOPE_PATIENT_KEY"
 #: A DICOM patient's group, perhaps after its site. The captures are the site and the key's mark.
@@ -68,37 +68,16 @@ def _temporary_key() -> bytes:
 def _stored_key() -> str:
     """A cluster's storage takes the key of the first workspace to use it, and outlives the cluster's head."""
     shared = storage()
-    if shared.read(_FILE) is None:
-        own = workspace() / _FILE
-        _create_once(own, secrets.token_hex(32).encode())
-        if shared.is_remote:
-            shared.write(_FILE, own.read_bytes())
-        else:
-            _create_once(Path(shared.location, _FILE), own.read_bytes())
+    key = shared.read(_FILE)
+    if key is None:
+        # Of two jobs that start at once, the first one's key stays.
+        own = Folder(str(workspace()))
+        own.create(_FILE, secrets.token_hex(32).encode(), private=True)
+        shared.create(_FILE, own.read(_FILE) or b"", private=True)
+        key = shared.read(_FILE) or b""
     if not shared.is_remote:
         _make_private(Path(shared.location, _FILE))
-    return (shared.read(_FILE) or b"").decode().strip()
-
-
-def _create_once(path: Path, content: bytes) -> None:
-    """Write a file that only its owner can read. Of two jobs that start at once, the first one's stays."""
-    if path.exists():
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{secrets.token_hex(8)}")
-    scratch.touch(0o600)
-    try:
-        scratch.write_bytes(content)
-        path.hardlink_to(scratch)
-    except FileExistsError:
-        pass
-    except OSError:  # some shared mounts have no hard links
-        if scratch.read_bytes() != content:
-            raise
-        if not path.exists():
-            scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+    return key.decode(errors="replace").strip()
 
 
 def _make_private(path: Path) -> None:

@@ -20,6 +20,7 @@ from duoscope.results.privacy import PrivacySummary
 WITHHELD = "(path withheld)"
 _ABSOLUTE = r"^(/|[A-Za-z]:/|s3://)"
 _MOST_IDS_READ = 5000
+_GROUP_HEADERS = ("group_id", "patient", "patient_id", "subject", "subject_id")
 
 
 def extra_columns(collection: Collection) -> list[str]:
@@ -45,8 +46,9 @@ def _column_named(name: str, collection: Collection, data: DataSettings) -> str:
         if column in columns and plain(column) == plain(name):
             return column
     # The header that became the `group` column is no longer among them.
-    group_headers = {"patient", "patientid", "subject", "subjectid", "groupid", plain(data.columns.get("group", ""))}
-    if plain(name) in group_headers:
+    chosen = data.columns.get("group") or []
+    group_headers = [*_GROUP_HEADERS, *([chosen] if isinstance(chosen, str) else chosen)]
+    if plain(name) in map(plain, group_headers):
         return "group"
     raise DuoscopeError(f"data.keep: {collection.source} has no column '{name}'. {suggest(name, columns)}")
 

@@ -1,6 +1,6 @@
 """A model's record of which images and groups were in which split."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Self
 
@@ -27,10 +27,8 @@ from duoscope.storage.model_format import ModelReader
 
 #: In a stored table's metadata, says that its groups are keyed. Earlier releases wrote none.
 _KEYED = {b"groups": b"keyed"}
-#: An entry which says that some images may be recorded by keyed hash too: see `SplitRecord.load`.
-_CONVERTED = "converted"
 _OTHER_KEY = (
-    "The model was made with another patient key, so its patients cannot be recognised here: only identical images "
+    "The model was made with another patient key, so its patients cannot be recognised here: at most identical images "
     f"can, and the patients who have one. If they may be the same people, set {VARIABLE} to the model's key."
 )
 
@@ -69,7 +67,7 @@ class SplitRecord:
 
     def lookup(self, collection: Collection) -> list[str | None]:
         """Return the most exposed split that each item's image or group was in."""
-        found = [self._most_exposed(entries) for entries in self._entries_to_try(collection)]
+        found = self.exposures(_entries(collection))
         if not self.cautions(collection):
             return found
         notice(_OTHER_KEY)
@@ -85,28 +83,22 @@ class SplitRecord:
         if key_changed(self.splits, groups):
             return [_OTHER_KEY]
         recorded = _keys_among(self.splits)
-        if not recorded or not groups:
+        if not recorded:
             return []
         # A model's own items are hashed already, with whatever key made them.
         known = _keys_among(group_pseudonyms(groups)) or {key_mark(key_for_reading())}
         return [] if recorded <= known else [_OTHER_KEY]
 
-    def _entries_to_try(self, collection: Collection) -> list[list[str]]:
-        rows = _entries(collection)
-        if _CONVERTED not in self.splits:
-            return rows
-        key = key_for_reading()
-        return [[*entries, *(pseudonym_of_hash(entry, key) for entry in entries)] for entries in rows]
-
-    def _most_exposed(self, entries: list[str]) -> str | None:
-        splits = [self.splits[entry] for entry in entries if entry in self.splits]
-        return min(splits, key=SPLITS.index, default=None)
-
-    def exposure(self, content: str) -> str | None:
-        """Return the split of the image or text with this digest, if it had one."""
-        if _CONVERTED in self.splits:
-            return self._most_exposed([content, pseudonym_of_hash(content, key_for_reading())])
-        return self.splits.get(content)
+    def exposures(self, items: Iterable[Sequence[str]]) -> list[str | None]:
+        """Return the most exposed split among each item's entries, or None if the record has none of them."""
+        key = key_for_reading() if _keys_among(self.splits) else None
+        found = []
+        for entries in items:
+            splits = [self.splits.get(entry) for entry in entries]
+            if key and None in splits:  # `load` may have keyed them
+                splits += [self.splits.get(pseudonym_of_hash(entry, key)) for entry in entries]
+            found.append(min(filter(None, splits), key=SPLITS.index, default=None))
+        return found
 
     def to_table(self) -> pa.Table:
         entries = sorted(self.splits | self.assigned)
@@ -141,7 +133,7 @@ class SplitRecord:
         key = key_for_reading()
 
         def keyed(splits: dict[str, str]) -> dict[str, str]:
-            converted = {_CONVERTED: "test"}
+            converted = {}
             for entry, split in splits.items():
                 stays = entry in contents or entry.startswith(DICOM_KEY_ENTRY)
                 converted[entry if stays else pseudonym_of_hash(entry, key)] = split

@@ -1,7 +1,7 @@
 """A report as one HTML file, with no script and nothing to fetch."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,10 +70,11 @@ class Report:
 
 
 def number(value: float | None, **style: Any) -> Cell:
+    """Make the cell of a figure that may be undefined. `style` gives `Cell`'s other fields."""
     return Cell("n/a") if value is None else Cell(f"{value:.3f}", **style)
 
 
-def estimate(metrics: dict[str, Any], name: str) -> Cell:
-    """A metric with its interval."""
+def estimate(metrics: Mapping[str, Any], name: str) -> Cell:
+    """Make the cell of a metric with its interval."""
     interval = metrics[f"{name}_interval"]
-    return number(metrics[name], detail="{:.2f} to {:.2f}".format(*interval) if interval else "")
+    return number(metrics[name], detail=f"{interval[0]:.2f} to {interval[1]:.2f}" if interval else "")

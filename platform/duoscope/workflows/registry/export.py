@@ -10,12 +10,11 @@ from pathlib import Path
 from duoscope.data.privacy.screening import identifying_columns
 from duoscope.errors import DuoscopeError
 from duoscope.host.outputs import clear_abandoned, output_folder
-from duoscope.host.workspace import atomically
+from duoscope.host.workspace import atomically, home, workspace
 from duoscope.models.base import Model
 from duoscope.models.loading import open_model
 from duoscope.results.privacy import ExportResult
 from duoscope.storage.model_format import MANIFEST
-from duoscope.host.workspace import home, workspace
 from duoscope.workflows.registry.resolve import load
 
 #: The first stored format that holds no real group, identifying column or absolute path.

@@ -172,7 +172,7 @@ def _plan(holdings: _Holdings, selection: Selection) -> tuple[PurgeResult, set[s
     for stored in holdings.models:
         with holdings.attempting(stored.name):
             model = stored.open()
-            splits = {model.splits.exposure(content) for content in contents} - {None}
+            splits = set(model.splits.exposures([content] for content in contents)) - {None}
             if splits:
                 families.add(stored.family)
             if not splits.isdisjoint(model.fitted_splits):
