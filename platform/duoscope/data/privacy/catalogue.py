@@ -67,9 +67,8 @@ def read_catalogue(file: str) -> pa.Table:
     folder = storage("catalogues")
     try:
         table = read_table(folder.read(file) or b"")
-        table.validate(full=True)
         table.select(_REQUIRED)
-    except (DamagedFile, pa.ArrowException, KeyError):
+    except (DamagedFile, KeyError):
         raise DuoscopeError(
             f"{folder.location}/{file} is damaged. Restore it from a backup, or delete it: "
             "`purge` then needs --data to find the items that only it listed."
