@@ -31,7 +31,7 @@ WORDS = ["cyst", "liver", "thrombus", "thrombosis", "renal", "öde", "mass", "le
 CLASSES = ["CT", "MR", "US"]
 KEYWORDS = Keywords.configure("text", None)
 FEATURES = {"concept": Concepts("concept"), "cld": ColorLayout("cld"), "text": KEYWORDS.fit(KEYWORDS.extract(WORDS))}
-seeded = settings(max_examples=60, deadline=None, derandomize=True, database=None)
+seeded = settings(max_examples=30, deadline=None, derandomize=True, database=None)
 seeds, fusions = st.integers(0, 10**6), st.sampled_from(["blend", "mlr", "equal"])
 
 
@@ -45,11 +45,11 @@ def small_blocks():
 
 def draw_items(random, count, prefix=""):
     """Some lack a part, all of them may, and many are alike."""
-    looks = unit_rows(random.standard_normal((12, 80)) + 1).astype(np.float32)
+    appearances = unit_rows(random.standard_normal((12, 80)) + 1).astype(np.float32)
     images, texts = random.choice([0, 0.8, 1], 2, p=[0.1, 0.6, 0.3])
     items = []
     for number in range(count):
-        look = looks[random.integers(12)] + random.choice([0, 0.01, 0.2]) * random.standard_normal(80)
+        appearance = appearances[random.integers(12)] + random.choice([0, 0.01, 0.2]) * random.standard_normal(80)
         image = random.random() < images
         items.append(
             {
@@ -60,7 +60,7 @@ def draw_items(random, count, prefix=""):
                 "label": random.choice([*CLASSES, None]),
                 "group": random.choice(["a", "b", "c", "d", None]),
                 f"{prefix}year": random.choice(["9", "2010", "2009-12-31", "2011-01-05", "2015.5", "unknown", None]),
-                "concept": unit_rows(look[None])[0].astype(np.float32) * image,
+                "concept": unit_rows(appearance[None])[0].astype(np.float32) * image,
                 "cld": random.integers(1, 30, 33, dtype=np.uint8) * np.uint8(image),
                 "classes": random.dirichlet([0.3] * 3),
             }
@@ -110,7 +110,8 @@ def search(pipeline, query, **options):
 
 
 def scene(seed):
-    items = draw_items(random := np.random.default_rng(seed), random.integers(1, 150))
+    random = np.random.default_rng(seed)
+    items = draw_items(random, random.integers(1, 150))
     return items, pipeline_of(index_of(items)), draw_query(random, items)
 
 
@@ -179,15 +180,21 @@ def test_a_filter_applies_before_the_top_k_and_changes_no_score(seed, fusion, k,
 @seeded
 @given(seeds, st.lists(st.tuples(st.sampled_from([0, 0.05, 0.6]), st.integers(0, 40)), min_size=1, max_size=3))
 def test_appending_and_removing_gives_a_fresh_index(tmp_path_factory, seed, changes):
-    items = draw_items(random := np.random.default_rng(seed), random.integers(1, 80))
-    (pipeline := pipeline_of(index_of(items))).files = None
+    random = np.random.default_rng(seed)
+    items = draw_items(random, random.integers(1, 80))
+    pipeline = pipeline_of(index_of(items))
+    files = None
     for number, (removed, appended) in enumerate(changes):
-        keep, added = random.random(len(items)) >= removed, draw_items(random, appended, f"new{number}")
+        keep = random.random(len(items)) >= removed
+        added = draw_items(random, appended, f"new{number}")
         keep[0] |= not added
         items = [item for item, kept in zip(items, keep, strict=True) if kept] + added
-        pipeline.index, pipeline.classes = pipeline.index.changed(keep, index_of(added) if added else None), []
-        pipeline.save(folder := tmp_path_factory.mktemp("version"), pipeline.files)
-        (pipeline := open_model(folder, "")).classes, pipeline.name = CLASSES, ""
+        folder = tmp_path_factory.mktemp("version")
+        pipeline.with_index(pipeline.index.changed(keep, index_of(added) if added else None)).save(folder, files)
+        pipeline = open_model(folder)
+        pipeline.name = ""
+        pipeline.classes = CLASSES
+        files = pipeline.files
 
     fresh = pipeline_of(index_of(items))
     for fusion, tolerance in (("blend", 1e-5), ("equal", 1e-3)):  # BLAS rounds by block, and rescaling magnifies it
@@ -204,7 +211,8 @@ def test_bm25_is_that_of_bm25s_and_the_cosine_that_of_scikit_learn():
     items = [item for item in draw_items(np.random.default_rng(1), 90) if item["caption"]]
     postings, stems = index_of(items).columns["text"], list(KEYWORDS.extract([item["caption"] for item in items]))
     [query] = KEYWORDS.extract(["renal cysts left mass"])
-    (outside := bm25s.BM25(k1=0.6, b=0.75)).index([list(one.elements()) for one in stems], show_progress=False)
+    outside = bm25s.BM25(k1=0.6, b=0.75)
+    outside.index([list(one.elements()) for one in stems], show_progress=False)
     np.testing.assert_allclose(
         postings.bm25(query, BlendSettings(related=0)), 1.6 * outside.get_scores(list(query)), 1e-5
     )

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from duoscope.data.collection import DIGEST, SPLITS, Collection
 from duoscope.data.images.image_file import content_digest
+from duoscope.data.placeholders import has_placeholder
 from duoscope.data.privacy.catalogue import catalogue_of, catalogues
 from duoscope.data.privacy.pseudonyms import (
     DICOM_KEY_ENTRY,
@@ -143,11 +144,12 @@ class SplitRecord:
 
 
 def _entries(collection: Collection) -> list[list[str]]:
-    """Return each item's entries: its content's, and its group's if it has one."""
+    """Return each item's entries: its content's, unless that is a blank or a placeholder, and its group's."""
     rows = []
     groups = group_pseudonyms(collection["group"])
-    for group, digest, text in zip(groups, collection[DIGEST], collection.texts, strict=True):
-        entries = [digest or content_digest(text.encode())]
+    columns = groups, collection[DIGEST], collection.texts, has_placeholder(collection)
+    for group, digest, text, is_placeholder in zip(*columns, strict=True):
+        entries = [] if is_placeholder else [digest or content_digest(text.encode())]
         if group:
             # A DICOM patient's pseudonym is keyed already, and is recorded as earlier releases did.
             entries.append(group if GROUP_PSEUDONYM.fullmatch(group) else unkeyed_hash(group))

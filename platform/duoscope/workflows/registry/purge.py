@@ -12,9 +12,9 @@ from duoscope.data.load import load_collection
 from duoscope.data.privacy.catalogue import CONVERTED, catalogue_files, catalogue_of, read_catalogue, save_catalogue
 from duoscope.data.privacy.erasures import EveryRowErased, Kind, erasures_named, forget_erasures
 from duoscope.data.privacy.pseudonyms import group_aliases
+from duoscope.data.privacy.redaction import Redaction
 from duoscope.data.privacy.selection import KnownItems, Selection
 from duoscope.errors import DuoscopeError
-from duoscope.evaluation.report.redaction import Redaction
 from duoscope.host.workspace import job_lock, remove
 from duoscope.results.privacy import PurgeResult, ReadmitResult
 from duoscope.storage.job_storage import storage

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from duoscope.data.privacy.redaction import Redaction, breakdowns
 from duoscope.errors import DuoscopeError
-from duoscope.evaluation.report.redaction import Redaction, breakdowns
 from duoscope.host.workspace import atomically, remove, workspace
 from duoscope.tracking.erasing import compact_store, delete_metrics, metric_names
 from duoscope.tracking.runs import Run, job_runs
