@@ -4,74 +4,96 @@ Any job setting is a keyword argument: `build("figures.csv", name="figures", svm
 """
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from duoscope.config.jobs.base import DataSettings
 from duoscope.config.settings import assign
+from duoscope.host.workspace import disk_errors
+from duoscope.results.jobs import BuildResult, TrainResult, TuneResult
+from duoscope.results.metrics import EmbedResult, EvaluateResult
+from duoscope.results.registry import IndexResult
 
-Result = dict[str, Any]
+if TYPE_CHECKING:
+    from duoscope.models.base import Model
+    from duoscope.workflows.jobs import JobResult
 
 
-def build(data: str | Path, name: str, **settings: Any) -> Result:
+def build(data: str | Path, name: str, **settings: Any) -> BuildResult:
     """Fit, evaluate and register a pipeline: features, SVMs, MLR weights and a search index."""
-    return run(None, kind="build", name=name, **_with_data(data, settings))
+    return cast(BuildResult, run(None, kind="build", name=name, **_with_data(data, settings)))
 
 
-def train(data: str | Path, name: str, **settings: Any) -> Result:
+def train(data: str | Path, name: str, **settings: Any) -> TrainResult:
     """Train, calibrate, evaluate and register a network: `train("scans", "retina", model="dual-stream")`."""
-    return run(None, kind="train", name=name, **_with_data(data, settings))
+    return cast(TrainResult, run(None, kind="train", name=name, **_with_data(data, settings)))
 
 
-def tune(data: str | Path, name: str, space: str | Path, **settings: Any) -> Result:
+def tune(data: str | Path, name: str, space: str | Path, **settings: Any) -> TuneResult:
     """Search a space of settings, and register the best: `tune("scans", "retina", "dual-stream-loss", trials=24)`."""
-    return run(None, kind="tune", name=name, space=str(space), **_with_data(data, settings))
+    return cast(TuneResult, run(None, kind="tune", name=name, space=str(space), **_with_data(data, settings)))
 
 
-def run(job: str | Path | None, /, **settings: Any) -> Result:
+def index(model: str | Path, data: str | Path | None = None, name: str | None = None, **settings: Any) -> IndexResult:
+    """A new version with `model`'s classifiers: over `data`, or with `append=True` or `remove=ids`, over its own."""
+    reference = str(model.absolute()) if isinstance(model, Path) else model
+    return cast(IndexResult, run(None, kind="index", model=reference, name=name, **_with_data(data, settings)))
+
+
+def run(job: str | Path | None, /, **settings: Any) -> "JobResult":
     """Run a job file or preset, with `settings` in place of its own."""
     from duoscope.workflows.jobs import make_job, run_job
 
     return run_job(make_job(settings, job))
 
 
-def inspect(data: str | Path, **settings: Any) -> Result:
+def inspect(data: str | Path, **settings: Any) -> Any:
     """What would be read from `data`, and every problem. `settings` are those of a job's `data`."""
     from duoscope.workflows.apply.inspect import inspect
 
-    return inspect(DataSettings.parse(assign({"path": data}, settings)))
+    with disk_errors():
+        return inspect(_data_settings(data, settings))
 
 
-def index(model: str | Path, data: str | Path | None = None, name: str | None = None, **settings: Any) -> Result:
-    """A new version with `model`'s classifiers: over `data`, or with `append=True` or `remove=ids`, over its own."""
-    model = model.absolute() if isinstance(model, Path) else model
-    return run(None, kind="index", model=str(model), name=name, **_with_data(data, settings) if data else settings)
+def embed(model: str | Path, data: str | Path, out: str | Path, *, force: bool = False, **settings: Any) -> EmbedResult:
+    """Write the vectors of `data`'s items to the Parquet file `out`. `settings` are those of a job's `data`.
 
-
-def embed(model: str | Path, data: str | Path, out: str | Path, *, force: bool = False, **settings: Any) -> Any:
-    """Write the vectors of `data`'s items to the Parquet file `out`. `settings` are those of a job's `data`."""
+    Args:
+        force: Replace a file at `out` that `embed` did not write.
+    """
     from duoscope.workflows.apply.embed import embed
 
-    return embed(model, DataSettings.parse(assign({"path": data}, settings)), Path(out), force=force)
+    return embed(model, _data_settings(data, settings), Path(out), force=force)
 
 
-def evaluate(model: str | Path, data: str | Path | None = None, **settings: Any) -> Result:
+def evaluate(model: str | Path, data: str | Path | None = None, **settings: Any) -> EvaluateResult:
     """Metrics and a report on `data`'s test rows, or on the model's own, and on `topics` with their `qrels`."""
     from duoscope.config.jobs.evaluate import Evaluation
 
-    evaluation = Evaluation.parse(_with_data(data, settings) if data else assign({}, settings))
-    from duoscope.workflows.apply.evaluate import evaluate
+    evaluation = Evaluation.parse(_with_data(data, settings))
+    from duoscope.workflows.apply.evaluate import evaluate  # only now, so that a mistake is told at once
 
     return evaluate(model, evaluation)
 
 
-def load(model: str | Path, threshold: float | None = None) -> Any:
-    """Open `NAME`, `NAME:3`, `NAME@alias` or an exported folder, to `classify` and `search` with it."""
+def load(model: str | Path, threshold: float | None = None) -> "Model":
+    """Open `NAME`, `NAME:3`, `NAME@alias` or an exported folder, to `classify` and `search` with it.
+
+    Args:
+        threshold: Above 1, fewer images are unfamiliar than by default; below 1, more.
+    """
     from duoscope.workflows.registry.resolve import load
 
     return load(model, threshold)
 
 
-def _with_data(data: str | Path, settings: dict[str, Any]) -> dict[str, Any]:
-    # `data` names the path here, so its other settings are given by their own names.
-    own = {key: settings[key] for key in DataSettings.model_fields if key in settings}
-    return assign({"data": {"path": data, **own}}, {key: settings[key] for key in settings.keys() - own.keys()})
+def _data_settings(data: str | Path, settings: dict[str, Any]) -> DataSettings:
+    return DataSettings.parse(assign({"path": data}, settings))
+
+
+def _with_data(data: str | Path | None, settings: dict[str, Any]) -> dict[str, Any]:
+    """A job's settings as a tree. The argument `data` is the path, so the data's settings go by their own names."""
+    if data is None:
+        return assign({}, settings)
+    of_the_data = {key: value for key, value in settings.items() if key in DataSettings.model_fields}
+    of_the_job = {key: value for key, value in settings.items() if key not in of_the_data}
+    return assign({"data": {"path": data, **of_the_data}}, of_the_job)

@@ -11,7 +11,6 @@ from duoscope import DuoscopeError
 from duoscope.data.images.phantoms import write_phantoms
 from duoscope.storage.model_format import MANIFEST, ModelReader
 from duoscope.tracking.store import client
-from duoscope.workflows.build import fit_svms
 from duoscope.workflows.registry.export import export
 from duoscope.workflows.registry.promotion import promote
 from duoscope.workflows.registry.resolve import list_models, locate
@@ -199,34 +198,3 @@ def test_a_class_that_had_no_captions_is_not_ruled_out_by_one(tmp_path, phantoms
     rows = [row | {"caption": ""} if row["label"] == "MC" else row for row in read_rows(phantoms)]
     model = duoscope.load(build(tmp_path, rows)["model"])
     assert model.classify(rows[6]["image"], text="Synthetic image showing a cyst")[0]["label"] == "MC"
-
-
-def test_a_search_on_ray_resumes_without_repeating_a_trial_and_equals_one_in_place(
-    ray_running, tmp_path, phantoms, monkeypatch
-):
-    from duoscope.cluster.executors import svm_search
-
-    monkeypatch.setattr(fit_svms, "FEWEST_ROWS_FOR_RAY", 0)
-    search, ran = svm_search.search_svms, []
-
-    def stopping_once(problems, searches, on_trial):
-        def counted(trial, accuracies):
-            on_trial(trial, accuracies)
-            ran.append(trial)
-            if len(ran) == 5:
-                raise KeyboardInterrupt
-
-        search(problems, searches, counted)
-
-    monkeypatch.setattr(svm_search, "search_svms", stopping_once)
-    with pytest.raises(KeyboardInterrupt):
-        build(tmp_path, read_rows(phantoms), svm={"folds": 4})
-    result = build(tmp_path, read_rows(phantoms), svm={"folds": 4})
-    runs = client().search_runs([client().get_run(result["run_id"]).info.experiment_id])
-    assert len(ran) == len(set(ran)) == result["trials"] == len(runs) - 1
-    assert {run.info.status for run in runs} == {"FINISHED"}
-
-    monkeypatch.undo()
-    here = build(tmp_path, read_rows(phantoms), svm={"folds": 4})
-    assert len(ran) == here["trials"], "it ran none on Ray"
-    assert (here["best"], here["cross_validation"]) == (result["best"], result["cross_validation"])

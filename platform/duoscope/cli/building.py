@@ -1,7 +1,8 @@
 """The commands that read a collection."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -25,6 +26,10 @@ from duoscope.cli.options import (
     settings,
 )
 from duoscope.cli.printing import say
+
+if TYPE_CHECKING:
+    from duoscope.workflows.demo import DemoResult
+    from duoscope.workflows.jobs import AnyJob
 
 app = typer.Typer()
 
@@ -119,7 +124,8 @@ def run(
     printing.show(perform(make_job(settings(set_, data=data, name=name), job)), json, printing.results)
 
 
-def perform(job: Any) -> dict[str, Any]:
+def perform(job: "AnyJob") -> Mapping[str, Any]:
+    """Run a job, or a server until it is stopped."""
     from duoscope.workflows.jobs import run_job
 
     if job.kind != "serve":
@@ -197,7 +203,7 @@ def evaluate(
     printing.show(duoscope.evaluate(model, data, **changes), json, printing.results)
 
 
-def _print_demo(result: dict[str, Any]) -> None:
+def _print_demo(result: "DemoResult") -> None:
     example = result["example"]
     if result["classified"]:
         say(f"Classifying {example['id']}, which is labelled {example['label']}:")
@@ -206,11 +212,11 @@ def _print_demo(result: dict[str, Any]) -> None:
     say(f'Searching for "{example["text"]}"{" and that image" if example["image"] else ""}:')
     answers.hits(result["search"])
     say()
-    printing.results(result | {"champion": None})
+    printing.results({**result, "champion": None})
     if result["network"]:
         say()
         say("A tiny autoencoder network, trained from scratch:")
-        printing.results(result["network"] | {"champion": None})
+        printing.results({**result["network"], "champion": None})
     if result["synthetic"]:
         say("These figures are on synthetic phantoms.")
     say(f"Next: duoscope serve {result['model']}")

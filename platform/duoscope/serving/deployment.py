@@ -11,14 +11,12 @@ from typing import Any
 import ray
 from fastapi import FastAPI
 from ray import serve
-from ray._common.network_utils import build_address
-from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
 from ray.exceptions import RayError
 from ray.serve import metrics
-from ray.serve._private import replica
 from ray.serve.exceptions import RayServeException
 
 from duoscope.cluster.nodes import beside_the_driver
+from duoscope.cluster.ray_internals import auth_headers, bind_replica_grpc_to, host_and_port
 from duoscope.config.jobs.serve import ReplicaSettings, ServeJob
 from duoscope.errors import DuoscopeError
 from duoscope.models.requests import Answer
@@ -38,19 +36,12 @@ _PROXY_TIMEOUTS = {"RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "300", "RAY_SERVE_PR
 _LOGGING: Any = {"enable_access_log": False}
 
 
-def bind_grpc_to_this_node() -> None:
-    """Every replica opens a gRPC port on all interfaces, and Ray has no setting for it."""
-    add_port = replica.add_port_to_grpc_server
-    address = build_address(ray.util.get_node_ip_address(), 0)
-    replica.add_port_to_grpc_server = lambda server, _: add_port(server, address)
-
-
 @serve.ingress()
 class Duoscope:
     """One replica. `working_folder` is where the server was started, and `digest` is that of its API key."""
 
     def __init__(self, settings: ReplicaSettings, digest: str | None, working_folder: Path) -> None:
-        bind_grpc_to_this_node()
+        bind_replica_grpc_to(ray.util.get_node_ip_address())
         # The next poll is the retry. MLflow's own would hold a starting replica up for minutes.
         os.environ.update(MLFLOW_HTTP_REQUEST_MAX_RETRIES="0", MLFLOW_HTTP_REQUEST_TIMEOUT="20")
         self._reloader = ModelReloader(settings.model, settings.threshold, working_folder)
@@ -83,8 +74,8 @@ def _outcome(answer: Answer | Exception) -> str:
 
 def _metrics() -> str:
     nodes = [node for node in ray.nodes() if node["Alive"]]
-    exporters = [build_address(node["NodeManagerAddress"], node["MetricsExportPort"]) for node in nodes]
-    return joined_metrics(exporters, get_auth_headers_if_auth_enabled({}))
+    exporters = [host_and_port(node["NodeManagerAddress"], node["MetricsExportPort"]) for node in nodes]
+    return joined_metrics(exporters, auth_headers())
 
 
 def application(arguments: dict[str, Any]) -> serve.Application:

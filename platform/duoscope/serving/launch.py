@@ -4,10 +4,12 @@ import socket
 import time
 from contextlib import nullcontext, suppress
 
-from duoscope.cluster.runtime import environment, is_embedded, runtime
+from duoscope.cluster.runtime import is_embedded, runtime
 from duoscope.config.jobs.serve import ServeJob
 from duoscope.errors import DuoscopeError
-from duoscope.host.progress import log_to_file, notice, step
+from duoscope.host.environment import environment
+from duoscope.host.logs import log_to_file
+from duoscope.host.progress import notice, step
 from duoscope.serving.guard import KEY_VARIABLE, is_loopback, key_digest
 from duoscope.storage.model_format import ModelReader
 from duoscope.workflows.cluster.checks import refuse

@@ -3,55 +3,74 @@
 from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from duoscope.config.settings import Settings, assign, find_preset, read_yaml
 from duoscope.data.privacy.paths import restore_paths
 from duoscope.errors import DuoscopeError, suggest
 from duoscope.host.workspace import job_lock
 
-#: Each kind of job's settings, and its workflow. The command line starts a server itself.
+if TYPE_CHECKING:
+    from duoscope.config.jobs.build import BuildJob
+    from duoscope.config.jobs.index import IndexJob
+    from duoscope.config.jobs.serve import ServeJob
+    from duoscope.config.jobs.train import CompareJob, TrainJob
+    from duoscope.config.jobs.tune import TuneJob
+    from duoscope.results.jobs import BuildResult, CompareResult, TrainResult, TuneResult
+    from duoscope.results.registry import IndexResult
+
+AnyJob: TypeAlias = "BuildJob | TrainJob | TuneJob | IndexJob | CompareJob | ServeJob"
+JobResult: TypeAlias = "BuildResult | TrainResult | TuneResult | IndexResult | CompareResult"
+
+
+class JobKind(NamedTuple):
+    """Each is a `module:name`, so that a command imports only the job that it runs."""
+
+    settings: str
+    #: None for a server, which the command line starts itself.
+    workflow: str | None
+
+
 KINDS = {
-    "build": ("duoscope.config.jobs.build:BuildJob", "duoscope.workflows.build.build:build"),
-    "train": ("duoscope.config.jobs.train:TrainJob", "duoscope.workflows.train.train:train"),
-    "tune": ("duoscope.config.jobs.tune:TuneJob", "duoscope.workflows.tune.tune:tune"),
-    "index": ("duoscope.config.jobs.index:IndexJob", "duoscope.workflows.build.index:index"),
-    "serve": ("duoscope.config.jobs.serve:ServeJob", ""),
-    "compare": ("duoscope.config.jobs.train:CompareJob", "duoscope.workflows.train.compare:compare"),
+    "build": JobKind("duoscope.config.jobs.build:BuildJob", "duoscope.workflows.build.build:build"),
+    "train": JobKind("duoscope.config.jobs.train:TrainJob", "duoscope.workflows.train.train:train"),
+    "tune": JobKind("duoscope.config.jobs.tune:TuneJob", "duoscope.workflows.tune.tune:tune"),
+    "index": JobKind("duoscope.config.jobs.index:IndexJob", "duoscope.workflows.build.index:index"),
+    "serve": JobKind("duoscope.config.jobs.serve:ServeJob", None),
+    "compare": JobKind("duoscope.config.jobs.train:CompareJob", "duoscope.workflows.train.compare:compare"),
 }
 
 
-def make_job(changes: Mapping[str, Any], file: str | Path | None = None) -> Any:
+def make_job(changes: Mapping[str, Any], file: str | Path | None = None) -> AnyJob:
     """The job of a file or preset, if one is given, with `changes` applied. Their keys may be dotted."""
     path = find_preset(file, "jobs") if file else None
-    written = assign({}, _expanded(read_yaml(path))) if path else {}
+    written = assign({}, _with_data_path(read_yaml(path))) if path else {}
     kind = str(changes.get("kind") or written.get("kind") or "build")
     if kind not in KINDS:
         raise DuoscopeError(f"{path or 'Settings'}: there is no kind of job '{kind}'. {suggest(kind, KINDS)}")
-    settings: type[Settings] = resolve_name(KINDS[kind][0])
+    settings = resolve_name(KINDS[kind].settings)
     if path:
         written = settings.anchor(written, path.parent)
-    return settings.parse(restore_paths(assign(written, _expanded(changes))), path)
+    values = assign(written, _with_data_path(changes))
+    return settings.parse(restore_paths(values), path)
 
 
-def _expanded(values: Mapping[str, Any]) -> dict[str, Any]:
+def settings_by_kind() -> dict[str, type[Settings]]:
+    return {name: resolve_name(kind.settings) for name, kind in KINDS.items()}
+
+
+def _with_data_path(values: Mapping[str, Any]) -> dict[str, Any]:
     """`data: PATH` is short for `data: {path: PATH}`."""
     return {
         "data.path" if key == "data" and isinstance(value, str | Path) else key: value for key, value in values.items()
     }
 
 
-@job_lock()
-def run_job(job: Any) -> dict[str, Any]:
-    from duoscope.cluster.runtime import is_embedded, is_running, runtime
+def run_job(job: AnyJob) -> JobResult:
+    from duoscope.workflows.cluster.preflight import checked_cluster
 
-    if job.kind == "serve":
+    workflow = KINDS[job.kind].workflow
+    if workflow is None:
         raise DuoscopeError("A server has no result to return. Start it with `duoscope run` or `duoscope submit`.")
-    if is_embedded() or is_running():
-        return resolve_name(KINDS[job.kind][1])(job)
-    from duoscope.workflows.cluster.checks import refuse
-    from duoscope.workflows.cluster.preflight import check_job
-
-    with runtime():
-        refuse(check_job(job, submitted=False))
-        return resolve_name(KINDS[job.kind][1])(job)
+    with job_lock(), checked_cluster(job):
+        return resolve_name(workflow)(job)
