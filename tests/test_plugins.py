@@ -21,7 +21,8 @@ PAGE = Path(__file__).parents[1] / "docs/extending.md"
 
 def declare(folder, groups):
     """Write what an installer would of a package's entry points."""
-    (info := folder / "my_package-1.0.dist-info").mkdir()
+    info = folder / "my_package-1.0.dist-info"
+    info.mkdir()
     (info / "METADATA").write_text("Name: my-package\nVersion: 1.0\n")
     sections = ([f"[{group}]", *map(" = ".join, points.items())] for group, points in groups.items())
     (info / "entry_points.txt").write_text("\n".join(line for section in sections for line in section))

@@ -12,6 +12,8 @@ from duoscope import DuoscopeError
 from duoscope.workflows.registry.export import export
 from tests.support import QUICK, command_json, read_rows, write_rows
 
+# They ask the hub's server, and start commands that import transformers.
+pytestmark = pytest.mark.services
 SENTENCES = "sentence/all-MiniLM-L6-v2"
 
 
@@ -47,8 +49,10 @@ def joint_weights(tmp_path):
 
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "cyst", "film"]
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-    BertConfig(vocab_size=len(words), **sizes).save_pretrained(tower := tmp_path / "weights/tiny-bert")
-    BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained(folder := tmp_path / "weights/tiny-clip")
+    tower = tmp_path / "weights/tiny-bert"
+    folder = tmp_path / "weights/tiny-clip"
+    BertConfig(vocab_size=len(words), **sizes).save_pretrained(tower)
+    BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained(folder)
 
     def describe(tower):
         text = {"hf_model_name": tower, "hf_tokenizer_name": tower, "hf_proj_type": "mlp", "context_length": 16}

@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -6,11 +7,12 @@ import pytest
 from PIL import Image
 
 from duoscope import DuoscopeError
-from duoscope.cluster.executors import extract
+from duoscope.cluster.executors import workload
 from duoscope.cluster.executors.extract import fill_cache
 from duoscope.config.jobs.base import DataSettings
 from duoscope.data.images.decode import Preprocessing
 from duoscope.data.load import load_collection
+from duoscope.features.base import Feature
 from duoscope.features.descriptors.cld import ColorLayout
 from duoscope.features.encoders.timm import Encoder
 from duoscope.features.extraction import Extraction
@@ -28,7 +30,8 @@ def empty_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def folder(tmp_path, phantoms):
-    (folder := tmp_path / "images").mkdir()
+    folder = tmp_path / "images"
+    folder.mkdir()
     for row in read_rows(phantoms)[:6]:
         shutil.copy(row["image"], folder)
     return folder
@@ -72,7 +75,8 @@ def test_whatever_shapes_a_vector_misses_the_cache(folder, weights, monkeypatch)
 
 def test_another_codebook_misses_the_cache_but_decodes_nothing(folder, weights):
     [concept] = features(weights, "concept")
-    fill_cache(view := extraction(folder, [concept]))
+    view = extraction(folder, [concept])
+    fill_cache(view)
     everything = np.ones(6, bool)
     first, second = view.fit(concept, everything, seed=0), view.fit(concept, everything, seed=1)
     cached = [view.vectors([fitted]).matrices["concept"] for fitted in (first, second, first)]
@@ -83,20 +87,32 @@ def test_another_codebook_misses_the_cache_but_decodes_nothing(folder, weights):
 
 
 def test_each_image_is_decoded_once_for_all_features(folder, weights, monkeypatch):
-    decode, calls = Preprocessing.decode, []
+    decode = Preprocessing.decode
+    calls = []
     monkeypatch.setattr(Preprocessing, "decode", lambda *arguments: calls.append(1) or decode(*arguments))
     shutil.copy(folder / "phantom-0000.png", folder / "copy.png")
     fill_cache(extraction(folder, features(weights, "cld", "ehd", "cedd", "fcth", "concept", ENCODER)))
     assert len(calls) == 6
 
 
+@pytest.mark.services
 def test_ray_gives_the_vectors_of_one_process(phantoms, weights, monkeypatch):
-    monkeypatch.setattr(extract, "FEWEST_IMAGES_FOR_RAY", 0)
-    view = extraction(phantoms, chosen := features(weights, "cedd", ENCODER))
-    [local, *_] = view.missing()
+    class ProcessId(Feature):
+        def extract(self, inputs):
+            return np.full((len(inputs), 1), os.getpid())
+
+    monkeypatch.setattr(workload, "FEWEST_IMAGES_FOR_RAY", 0)
+    chosen = features(weights, "cedd", ENCODER)
+    process_id = ProcessId("process id")
+    view = extraction(phantoms, [*chosen, process_id])
+    first_chunk = view.missing()[0]
     assert fill_cache(view) == 96
-    for feature, expected in zip(chosen, local.extract(view.features, view.preprocessing).values(), strict=True):
-        np.testing.assert_allclose(view.extracted(feature, np.arange(len(expected))), expected, atol=1e-4)
+    assert os.getpid() not in view.extracted(process_id, np.arange(96)), "Ray's workers extracted every image"
+
+    here = first_chunk.extract(view.features, view.preprocessing)
+    for feature in chosen:
+        on_ray = view.extracted(feature, np.arange(len(first_chunk.inputs)))
+        np.testing.assert_allclose(on_ray, here[feature.name], atol=1e-4)
 
 
 def test_a_file_that_changes_after_the_check_is_not_cached_under_its_old_content(folder):
@@ -107,7 +123,8 @@ def test_a_file_that_changes_after_the_check_is_not_cached_under_its_old_content
 
 
 def test_a_cache_file_cut_short_is_extracted_again(folder):
-    fill_cache(view := extraction(folder, [ColorLayout("cld")]))
+    view = extraction(folder, [ColorLayout("cld")])
+    fill_cache(view)
     [file] = Path(view.caches["cld"].folder.location).iterdir()
     file.write_bytes(file.read_bytes()[:100])
     assert fill_cache(extraction(folder, [ColorLayout("cld")])) == 6

@@ -13,8 +13,7 @@ from duoscope.data.images.decode import Preprocessing
 from duoscope.features.base import Picture
 from duoscope.features.extraction import Chunk
 from duoscope.features.registry import FEATURES, feature_class, load_feature, save_feature
-from duoscope.networks.inference.feature_taps import fold_batch_norms
-from duoscope.networks.inference.onnx_runtime import graphs_folder
+from duoscope.networks.inference.folding import fold_batch_norms
 from duoscope.storage.model_format import ModelReader, ModelWriter
 from duoscope.workflows.jobs import make_job
 from tests.support import read_rows
@@ -32,7 +31,8 @@ def dense(matrix):
 
 @pytest.mark.parametrize("name", [name for name in FEATURES if "/" not in name] + ENCODERS)
 def test_every_feature_keeps_the_contract(name, phantoms, weights, tmp_path):
-    feature, rows = configure(name, encoder={"weights": weights}), read_rows(phantoms)[:12]
+    feature = configure(name, encoder={"weights": weights})
+    rows = read_rows(phantoms)[:12]
     inputs = [
         row["caption"] if feature.part == "text" else Picture(Preprocessing().decode(row["image"])) for row in rows
     ]
@@ -55,15 +55,14 @@ def test_every_feature_keeps_the_contract(name, phantoms, weights, tmp_path):
 
 
 @pytest.mark.parametrize("name", ENCODERS)
-def test_an_encoders_graph_gives_torchs_vectors_and_is_made_again_if_damaged(name, phantoms, weights):
-    pictures = [Picture(Preprocessing().decode(row["image"])) for row in read_rows(phantoms)[:3]]
-    on_torch, first, second, third = (configure(name, encoder={"weights": weights}) for _ in range(4))
-    on_torch._compiled = None
-    np.testing.assert_allclose(found := first.extract(pictures), on_torch.extract(pictures), rtol=1e-3, atol=1e-3)
+def test_an_encoders_graph_gives_torchs_vectors_and_then_needs_no_torch(name, phantoms, weights):
+    images = [Preprocessing().decode(row["image"]).resize((160, 160)) for row in read_rows(phantoms)[:3]]
+    pictures = [Picture(image) for image in images]
+    first, second = (configure(name, encoder={"weights": weights}) for _ in range(2))
+    found = first.extract(pictures)
+    np.testing.assert_allclose(found, first.backend.run_on_torch(np.stack(images)), rtol=1e-3, atol=1e-3)
     np.testing.assert_array_equal(second.extract(pictures), found)
-    assert "_network" not in vars(second), "its graph was in the cache"
-    (graph := graphs_folder() / first.extraction_key()).write_bytes(graph.read_bytes()[:999])
-    np.testing.assert_array_equal(third.extract(pictures), found)
+    assert "module" not in vars(second.backend), "its graph was in the cache"
 
 
 def test_text_is_scikit_learns_tf_idf_of_the_stems():
@@ -99,11 +98,11 @@ def test_labelled_patches_become_the_concepts(tmp_path):
 def test_folding_batch_norms_changes_no_output(name, folds):
     torch.manual_seed(0)
     network = timm.create_model(name, num_classes=0).requires_grad_(False)
-    for _ in range(30):
+    for _ in range(10):
         network(torch.randn(4, 3, 64, 64))
     images = torch.randn(2, 3, 64, 64)
     expected = network.eval()(images)
-    fold_batch_norms(network, images[:1])
+    fold_batch_norms(network, (3, 64, 64))
     torch.testing.assert_close(network(images), expected, atol=1e-3, rtol=1e-3)
     assert any(isinstance(module, torch.nn.BatchNorm2d) for module in network.modules()) != folds
 

@@ -1,13 +1,16 @@
 """Whether an image is of the kind that a model was trained on."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 #: Of a network's stages, those that tell one kind of image from another, yet see past noise and contrast.
 MIDDLE_STAGES = slice(-3, -1)
-_SHRINKAGE, _MARGIN = 0.1, 1.15
+#: Added to the correlations' eigenvalues, so that a direction in which few images varied does not count too much.
+_SHRINKAGE = 0.1
+#: How far beyond the held-out images the threshold lies.
+_MARGIN = 1.15
 
 
 @dataclass
@@ -26,9 +29,7 @@ class NoveltyScorer:
     def fit(cls, clean: np.ndarray, perturbed: np.ndarray) -> Self:
         """From the training rows' signatures (n, d), and those of perturbed copies of some of them."""
         centre = (clean.mean(axis=0) + perturbed.mean(axis=0)) / 2
-        covariance = (
-            sum((rows - centre).T.astype(float) @ (rows - centre) / len(rows) for rows in (clean, perturbed)) / 2
-        )
+        covariance = (_covariance(clean, centre) + _covariance(perturbed, centre)) / 2
         variance = np.diag(covariance)
         scale = 1 / np.sqrt(variance + 0.01 * variance.mean() + 1e-12)
         values, directions = np.linalg.eigh(covariance * np.outer(scale, scale))
@@ -53,7 +54,13 @@ class NoveltyScorer:
         return type(self)(self.centre, (self.whitening / (margin * edge)).astype(np.float32))
 
 
-class OodDetector(NamedTuple):
+def _covariance(rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    deviations = rows - centre
+    return deviations.T.astype(float) @ deviations / len(rows)
+
+
+@dataclass(frozen=True)
+class OodDetector:
     """A pipeline's out-of-distribution detector."""
 
     #: The name of the feature whose signatures it reads.

@@ -24,6 +24,7 @@ class Picture:
         self._derived: dict[Callable[..., Any], Any] = {}
 
     def derive(self, compute: Callable[[Image.Image], T]) -> T:
+        """`compute(image)`, which is run only for the first feature that asks."""
         if compute not in self._derived:
             self._derived[compute] = compute(self.image)
         return self._derived[compute]
@@ -42,6 +43,7 @@ class Feature(ABC):
     version: ClassVar[int] = 1
     #: A pipeline judges whether an image is familiar by the `signature` of its feature with the highest rank.
     signature_rank: ClassVar[int] = 0
+    #: Whether a worker that extracts it should be given a GPU, where there is one.
     uses_gpu: ClassVar[bool] = False
     #: False where `extract` is quicker than reading a cache.
     cached: ClassVar[bool] = True
@@ -55,7 +57,9 @@ class Feature(ABC):
     wraps_network: ClassVar[bool] = False
 
     def __init__(self, name: str, settings: dict[str, Any] | None = None, state: Arrays | None = None) -> None:
-        self.name, self.settings, self.state = name, settings or {}, state or {}
+        self.name = name
+        self.settings = settings or {}
+        self.state = state or {}
 
     @classmethod
     def configure(cls, name: str, job: BuildJob) -> Self:
@@ -74,7 +78,7 @@ class Feature(ABC):
         return self
 
     def encode(self, extracted: np.ndarray) -> Matrix:
-        """(n, d)"""
+        """(n, d) the vectors to classify and search by, from the rows that `extract` gave."""
         return extracted
 
     def encode_text(self, texts: Sequence[str]) -> np.ndarray:
@@ -99,6 +103,7 @@ class Feature(ABC):
 
     @property
     def by_dot_product(self) -> bool:
+        """Whether it keeps the default `scorer`, for which the index has quicker kernels."""
         return type(self).scorer is Feature.scorer
 
     def extraction_key(self) -> str:
@@ -110,8 +115,10 @@ class Feature(ABC):
         return None
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # A pickle leaves out what the feature has loaded or compiled.
         return type(self), (self.name, self.settings, self.state)
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
+    """Each row of `vectors` (n, d) scaled to a length of 1. A row of zeros stays so."""
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)

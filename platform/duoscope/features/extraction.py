@@ -64,7 +64,7 @@ def _extract_checked(feature: Feature, inputs: Sequence[Picture] | Sequence[str]
 
 def cache_folder(key: str, preprocessing: Preprocessing) -> Folder:
     """Where the rows are kept that a feature with this extraction or encoding key made."""
-    return storage("cache", "features", fingerprint(key, vars(preprocessing)))
+    return storage("cache", "features", fingerprint(key, preprocessing.settings()))
 
 
 class Extraction:
@@ -164,8 +164,8 @@ class Extraction:
             if not len(rows):
                 continue
             vectors.add(feature.name, self.encoded(feature, rows), self.present(feature))
-            if ood_detector and feature.name == ood_detector[0]:
-                vectors.novelty[rows] = ood_detector[1].novelty(self.signatures(feature, rows))
+            if ood_detector and feature.name == ood_detector.feature:
+                vectors.novelty[rows] = ood_detector.scorer.novelty(self.signatures(feature, rows))
         return vectors
 
     def encoded(self, feature: Feature, rows: np.ndarray) -> Matrix:
@@ -201,8 +201,8 @@ def encode_inputs(
             continue
         extracted = feature.extract([value for value in inputs if value])
         vectors.add(feature.name, feature.encode(extracted), present)
-        if ood_detector and feature.name == ood_detector[0]:
-            vectors.novelty[present] = ood_detector[1].novelty(feature.signature(extracted))
+        if ood_detector and feature.name == ood_detector.feature:
+            vectors.novelty[present] = ood_detector.scorer.novelty(feature.signature(extracted))
     if any(pictures):
         has_picture = [picture is not None for picture in pictures]
         vectors.structure[has_picture] = STRUCTURE.extract([picture for picture in pictures if picture])

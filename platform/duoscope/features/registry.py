@@ -26,10 +26,13 @@ FEATURES = Registry(
 
 
 def _family(name: str) -> str:
-    return "".join(name.partition("/")[:2])
+    """`timm/` for `timm/resnet18`, and `cld` for `cld`."""
+    family, slash, _ = name.partition("/")
+    return family + slash
 
 
 def feature_class(name: str) -> type[Feature]:
+    """The class of the feature that a job names."""
     if _family(name) not in FEATURES:
         raise DuoscopeError(
             f"{FEATURES.unknown(name, FEATURE_SETS)} "
@@ -39,11 +42,13 @@ def feature_class(name: str) -> type[Feature]:
 
 
 def save_feature(feature: Feature, writer: ModelWriter, place: str) -> None:
+    """Write its settings to `place`.json, and its state to `place`.safetensors."""
     writer.json(place, {"name": feature.name, "version": feature.version, "settings": feature.settings})
     writer.arrays(place, feature.state)
 
 
 def load_feature(reader: ModelReader, place: str) -> Feature:
+    """The reverse of `save_feature`. Another version of the feature would give other vectors, so it is refused."""
     stored = reader.json(place)
     kind = FEATURES.load(_family(stored["name"]), Feature)
     if stored["version"] != kind.version:

@@ -30,6 +30,8 @@ def inverse_frequency(frequencies: Any, texts: int) -> Any:
 
 
 class Keywords(Feature):
+    """`fit` adds the sorted stems to its settings as `terms`, and their IDF to its state."""
+
     part = "text"
     cached = False
 
@@ -43,7 +45,8 @@ class Keywords(Feature):
 
     def extract(self, inputs: Sequence[str]) -> np.ndarray:
         """(n,) each text's stems and their counts."""
-        stemmer, stop_words = Stemmer.Stemmer(self.settings["language"]), self._stop_words
+        stemmer = Stemmer.Stemmer(self.settings["language"])
+        stop_words = self._stop_words
         counts = np.empty(len(inputs), dtype=object)
         for row, text in enumerate(inputs):
             words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).casefold())
@@ -53,7 +56,8 @@ class Keywords(Feature):
     def fit(self, extracted: np.ndarray, seed: int = 0) -> Self:
         frequencies = Counter(term for counts in extracted for term in counts)
         terms = sorted(frequencies)
-        idf = inverse_frequency(np.array([*map(frequencies.get, terms), 0]), len(extracted))
+        # The last column, for unseen words, is as rare as a word can be.
+        idf = inverse_frequency(np.array([*(frequencies[term] for term in terms), 0]), len(extracted))
         return type(self)(self.name, self.settings | {"terms": terms}, {"idf": idf.astype(np.float32)})
 
     @cached_property
@@ -66,10 +70,12 @@ class Keywords(Feature):
         A new caption is then as far from the training rows as a held-out fold's is, and the SVM's
         probabilities carry over.
         """
-        idf, unseen = self.state["idf"], len(self._columns)
+        idf = self.state["idf"]
+        unseen = len(self._columns)
         rows = np.repeat(np.arange(len(extracted)), [len(counts) for counts in extracted])
         columns = np.array([self._columns.get(term, unseen) for counts in extracted for term in counts], int)
         counts = np.array([count for counts in extracted for count in counts.values()], float)
+        # The weights are squared so that the unseen words, which share a column, add up as a length does.
         squares = ((1 + np.log(counts)) * idf[columns]) ** 2
         squares /= np.bincount(rows, squares, len(extracted))[rows]
         return sparse.csr_array((squares, (rows, columns)), (len(extracted), unseen + 1), np.float32).sqrt()

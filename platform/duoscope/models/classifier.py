@@ -83,8 +83,8 @@ class PipelineClassifier:
         if self.ensemble:
             self.ensemble.save(writer)
         if self.ood_detector:
-            writer.arrays("classifier/familiarity", vars(self.ood_detector[1]))
-        ood_feature = self.ood_detector[0] if self.ood_detector else None
+            writer.arrays("classifier/familiarity", vars(self.ood_detector.scorer))
+        ood_feature = self.ood_detector.feature if self.ood_detector else None
         return {"classes": self.classes, "features": features, "judge": ood_feature}
 
     @classmethod

@@ -135,7 +135,7 @@ class Network(Model):
         entries: dict[str, Any] = {
             "classes": self.classes,
             "temperature": self.temperature,
-            "preprocessing": vars(self.preprocessing),
+            "preprocessing": self.preprocessing.settings(),
             "job": hide_paths(self.job),
         }
         if self.structure_floor:
@@ -150,7 +150,7 @@ class Network(Model):
         NETWORKS.require(feature.architecture.model)  # a missing plug-in is reported now, not at the first image
         return cls(
             job=stored["job"],
-            preprocessing=Preprocessing(**stored["preprocessing"]),
+            preprocessing=Preprocessing.from_stored(stored["preprocessing"], reader.manifest.format),
             classes=stored["classes"],
             feature=feature,
             temperature=stored["temperature"],

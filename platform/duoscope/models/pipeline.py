@@ -308,7 +308,7 @@ class Pipeline(Model):
         save_index(self.index, writer)
         writer.table("splits", self.splits.to_table())
         job = hide_paths(self.job | {"fusion": self.blend.model_dump()})
-        entries |= {"preprocessing": vars(self.preprocessing), "structure_floor": vars(self.structure_floor)}
+        entries |= {"preprocessing": self.preprocessing.settings(), "structure_floor": vars(self.structure_floor)}
         writer.finish(self.kind, entries | {"job": job})
 
     @classmethod
@@ -317,7 +317,7 @@ class Pipeline(Model):
         classifier = PipelineClassifier.load(reader)
         pipeline = cls(
             job=stored["job"],
-            preprocessing=Preprocessing(**stored["preprocessing"]),
+            preprocessing=Preprocessing.from_stored(stored["preprocessing"], reader.manifest.format),
             classifier=classifier,
             splits=lambda: SplitRecord.load(reader),
             index=lambda: load_index(reader, classifier.features.get),

@@ -1,14 +1,14 @@
-"""timm's pretrained networks, from the hub or from a folder."""
+"""timm's networks, untrained or with their pretrained weights."""
 
 from pathlib import Path
 from typing import Any
 
 import timm
-from huggingface_hub import try_to_load_from_cache
+from timm.models import PretrainedCfg
 from torch import nn
 
 from duoscope.errors import DuoscopeError, suggest
-from duoscope.host.progress import notice
+from duoscope.networks.weights import SAFETENSORS, find_weights
 
 
 def check_architecture(name: str) -> None:
@@ -23,19 +23,33 @@ def create_untrained(name: str, **arguments: Any) -> nn.Module:
 
 
 def input_side(network: Any, wanted: int | None) -> int:
+    """The side of the images that a timm network is to be given: `wanted`, or else its usual one."""
     config = network.pretrained_cfg
     usual = config["input_size"][-1]
-    if (
-        wanted
-        and wanted != usual
-        and (config.get("fixed_input_size") or wanted < config.get("min_input_size", [0])[-1])
-    ):
+    if not wanted or wanted == usual:
+        return usual
+    if config.get("fixed_input_size") or wanted < config.get("min_input_size", [0])[-1]:
         raise DuoscopeError(f"{config['architecture']} cannot take {wanted}-pixel images. Leave the size at {usual}.")
-    return wanted or usual
+    return wanted
 
 
 def load_pretrained(name: str, folder: Path | None, **arguments: Any) -> nn.Module:
-    """The network with its weights. The hub is asked only for weights that are not already on this machine."""
+    """The network with its weights, from `folder` if one is given, or else from the hub."""
+    config = _pretrained_config(name)
+    overlay = None
+    if folder or config.hf_hub_id:  # a few old weights are at other addresses, from which timm fetches them itself
+        names = [SAFETENSORS] if folder else _hub_names(config)
+        file = find_weights(config.hf_hub_id or f"timm/{name}", names, folder, alias=name)
+        overlay = {"file": str(file), "custom_load": False}
+    try:
+        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
+    except Exception as error:  # torch and safetensors each have their own kinds
+        reason = str(error).strip().partition("\n")[0]
+        source = overlay["file"] if overlay else config.url
+        raise DuoscopeError(f"The weights of {name} could not be loaded from {source}: {reason}") from error
+
+
+def _pretrained_config(name: str) -> PretrainedCfg:
     check_architecture(name)
     try:
         config = timm.models.get_pretrained_cfg(name, allow_unregistered=False)
@@ -43,24 +57,10 @@ def load_pretrained(name: str, folder: Path | None, **arguments: Any) -> nn.Modu
         known = timm.list_pretrained(name.split(".")[0] + ".*")
         raise DuoscopeError(f"timm has no weights named '{name}'. {suggest(name, known)}") from None
     assert config is not None
-    repository = config.hf_hub_id or f"timm/{name}"
-    if folder:
-        stems = dict.fromkeys([name, repository.split("/")[-1]])
-        places = [folder / f"{stem}{end}" for end in (".safetensors", "/model.safetensors") for stem in stems]
-        file = next((str(place) for place in places if place.is_file()), None)
-        if file is None:
-            raise DuoscopeError(f"{places[0]} is missing. Save model.safetensors of {repository} under that name.")
-    else:
-        cached = try_to_load_from_cache(repository, "model.safetensors")
-        file = cached if isinstance(cached, str) else None
-        if file is None:
-            notice(f"Downloading the weights of {repository}")
-    overlay = {"file": file, "custom_load": False} if file else None
-    try:
-        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
-    except Exception as error:  # the hub, the network and safetensors each have their own kinds
-        raise DuoscopeError(
-            f"The weights of {name} could not be loaded: {str(error).splitlines()[0]}\n"
-            f"On a machine without the hub, put model.safetensors of {repository} in a folder as "
-            f"{name}.safetensors, and give that folder as the job's `weights` setting."
-        ) from error
+    return config
+
+
+def _hub_names(config: PretrainedCfg) -> list[str]:
+    """What the weights may be called on the hub, with safetensors first."""
+    published = config.hf_hub_filename or "pytorch_model.bin"
+    return [published.replace("pytorch_model.bin", SAFETENSORS), published]

@@ -11,14 +11,16 @@ import numpy as np
 
 from duoscope.config.jobs.build import BuildJob
 from duoscope.features.base import Feature
-from duoscope.features.encoders.bundle import find_weights, library, pack_folder, unpacked
+from duoscope.features.encoders.bundle import TEXT_SUFFIXES, library, no_progress_bars, pack_folder, unpacked
+from duoscope.networks.weights import find_weights
 
 _tokenising = Lock()  # a fast tokenizer cannot be used by two threads at once
 
 
 def _open(folder: Path, device: str | None = None) -> Any:
-    transformers = library("sentence_transformers", "sentence")
-    return transformers.SentenceTransformer(str(folder), device=device, local_files_only=True, trust_remote_code=False)
+    encoder_class = library("sentence_transformers", "sentence").SentenceTransformer
+    with no_progress_bars():
+        return encoder_class(str(folder), device=device, local_files_only=True, trust_remote_code=False)
 
 
 class Sentences(Feature):
@@ -31,10 +33,13 @@ class Sentences(Feature):
     @classmethod
     def configure(cls, name: str, job: BuildJob) -> Self:
         repository = name.removeprefix("sentence/")
-        repository = repository if "/" in repository else f"sentence-transformers/{repository}"
-        patterns = ["*.json", "*.txt", "*.model", "*.safetensors"]
-        encoder = _open(find_weights(repository, job.encoder.weights, patterns, "modules.json"), "cpu")
-        with TemporaryDirectory() as scratch:
+        if "/" not in repository:
+            repository = f"sentence-transformers/{repository}"
+        patterns = [f"*{suffix}" for suffix in (*TEXT_SUFFIXES, ".safetensors")]
+        modules = find_weights(repository, ["modules.json"], job.encoder.weights, beside=patterns)
+        encoder = _open(modules.parent, "cpu")
+        # Saving it again leaves just the files that it needs, with the weights as safetensors.
+        with TemporaryDirectory() as scratch, no_progress_bars():
             encoder.save(scratch, create_model_card=False)
             return cls(name, {}, pack_folder(Path(scratch)))
 

@@ -1,8 +1,8 @@
 """Any timm network as a feature."""
 
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from PIL import Image
@@ -10,10 +10,15 @@ from PIL import Image
 from duoscope.classify.ood import MIDDLE_STAGES
 from duoscope.config.jobs.build import BuildJob
 from duoscope.features.base import Feature, Picture, unit_rows
-from duoscope.networks.inference.onnx_runtime import Predict, compile_for_cpu
-from duoscope.storage.model_format import fingerprint
+from duoscope.networks.inference.backend import Backend
+from duoscope.storage.model_format import Arrays, fingerprint
 
+if TYPE_CHECKING:
+    from torch import nn
+
+#: How many principal components are kept.
 DIMENSIONS = 256
+_FEWEST_ROWS_TO_SCALE = 10
 #: Principal components of fewer rows than this would not span the collections that come later.
 _FEWEST_ROWS_TO_PROJECT = 1000
 
@@ -51,59 +56,42 @@ class Encoder(Feature):
         return cls(name, settings, {f"network.{key}": value.numpy() for key, value in network.state_dict().items()})
 
     @property
-    def _weights(self) -> dict[str, np.ndarray]:
-        return {
-            key.removeprefix("network."): self.state[key] for key in sorted(self.state) if key.startswith("network.")
-        }
+    def _weights(self) -> Arrays:
+        """The network's part of the state. The rest is what `fit` learned."""
+        keys = sorted(key for key in self.state if key.startswith("network."))
+        return {key.removeprefix("network."): self.state[key] for key in keys}
 
     @cached_property
-    def _network(self) -> Any:
-        import torch
-
-        from duoscope.networks.inference.feature_taps import StageStatistics, fold_batch_norms
-        from duoscope.networks.pretrained import create_untrained
-
-        network = create_untrained(self.settings["architecture"], num_classes=0).eval().requires_grad_(False)
-        network.load_state_dict({key: torch.tensor(value) for key, value in self._weights.items()})
+    def backend(self) -> Backend:
         side = self.settings["side"]
-        fold_batch_norms(network, torch.linspace(-1, 1, 3 * side * side).view(1, 3, side, side))
-        whole = StageStatistics(network, self.settings["mean"], self.settings["std"]).eval()
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-        return whole.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    @cached_property
-    def _compiled(self) -> Predict | None:
-        if self.settings["precision"] != "float32":
-            return None
-        side = self.settings["side"]
-        return compile_for_cpu(self.extraction_key(), lambda: self._network, (side, side, 3))
+        return Backend(
+            name=self.name,
+            key=self.extraction_key(),
+            build=partial(_build_encoder, self.settings, self._weights),
+            shape=(side, side, 3),
+            bfloat16=self.settings["precision"] == "bfloat16",
+        )
 
     def prepare(self) -> None:
-        _ = self._compiled or self._network
+        self.backend.prepare()
 
     def extract(self, inputs: Sequence[Picture]) -> np.ndarray:
+        """(n, the sum of `blocks`)"""
         # The whole image, stretched: a crop would cut off the axes and labels of a figure.
-        size = (self.settings["side"],) * 2
-        pixels = np.stack([np.asarray(picture.image.resize(size, Image.Resampling.BILINEAR)) for picture in inputs])
-        if self._compiled:
-            return self._compiled(pixels)
-        import torch
+        side = self.settings["side"]
+        images = [picture.image.resize((side, side), Image.Resampling.BILINEAR) for picture in inputs]
+        return self.backend(np.stack([np.asarray(image) for image in images]))
 
-        device = self._network.mean.device
-        with (
-            torch.inference_mode(),
-            torch.autocast(device.type, torch.bfloat16, self.settings["precision"] == "bfloat16"),
-        ):
-            # On a CPU, a few images at a time keep the activations in its cache.
-            batches = torch.from_numpy(pixels).to(device).split(4 if device.type == "cpu" else len(pixels))
-            return torch.cat(list(map(self._network, batches))).cpu().numpy()
+    def _blocks(self, values: np.ndarray) -> list[np.ndarray]:
+        """Split the last axis into each stage's means and deviations, and then the embedding."""
+        return np.split(values, np.cumsum(self.settings["blocks"])[:-1], axis=-1)
 
     def fit(self, extracted: np.ndarray, seed: int) -> Self:
         from sklearn.utils.extmath import randomized_svd
 
-        if len(extracted) < 10:  # too few for statistics
+        if len(extracted) < _FEWEST_ROWS_TO_SCALE:
             return self
-        blocks = np.split(extracted.var(axis=0), np.cumsum(self.settings["blocks"])[:-1])
+        blocks = self._blocks(extracted.var(axis=0))
         # The floor keeps a channel that hardly varies from being blown up.
         scale = np.concatenate([1 / np.sqrt(len(block) * (block + 0.05 * block.mean() + 1e-12)) for block in blocks])
         state = {"centre": extracted.mean(axis=0), "scale": scale.astype(np.float32)}
@@ -117,8 +105,22 @@ class Encoder(Feature):
         return unit_rows(vectors @ self.state["components"].T if "components" in self.state else vectors)
 
     def signature(self, extracted: np.ndarray) -> np.ndarray:
-        *stages, embedding = np.split(extracted, np.cumsum(self.settings["blocks"])[:-1], axis=1)
-        return np.hstack([stage[:, : stage.shape[1] // 2] for stage in stages[MIDDLE_STAGES]] or [embedding])
+        *stages, embedding = self._blocks(extracted)
+        means = [stage[:, : stage.shape[1] // 2] for stage in stages[MIDDLE_STAGES]]
+        return np.hstack(means or [embedding])
 
     def extraction_key(self) -> str:
         return fingerprint(self.name, self.version, self.settings, *self._weights.values())
+
+
+def _build_encoder(settings: dict[str, Any], weights: Arrays) -> "nn.Module":
+    import torch
+
+    from duoscope.networks.inference.feature_taps import StageStatistics
+    from duoscope.networks.inference.folding import fold_batch_norms
+    from duoscope.networks.pretrained import create_untrained
+
+    network = create_untrained(settings["architecture"], num_classes=0).eval().requires_grad_(False)
+    network.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
+    fold_batch_norms(network, (3, settings["side"], settings["side"]))
+    return StageStatistics(network, settings["mean"], settings["std"]).eval()

@@ -1,6 +1,5 @@
 """A trained network, made ready to predict and for nothing else."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -8,9 +7,10 @@ from torch.nn import functional
 from duoscope.classify.ood import MIDDLE_STAGES
 from duoscope.errors import DuoscopeError
 from duoscope.networks.architecture import Architecture
-from duoscope.networks.inference.feature_taps import StageProbe, fold_batch_norms
+from duoscope.networks.inference.feature_taps import StageProbe
+from duoscope.networks.inference.folding import fold_batch_norms
 from duoscope.networks.inference.gradcam import heat_maps
-from duoscope.networks.models import ScanNetwork, standardise
+from duoscope.networks.models import ScanNetwork, network_input
 from duoscope.storage.model_format import Arrays
 
 
@@ -19,35 +19,29 @@ class Predictor(nn.Module):
 
     def __init__(self, architecture: Architecture, weights: Arrays) -> None:
         super().__init__()
-        self.network = network = ScanNetwork(architecture, with_aids=False).eval().requires_grad_(False)
+        self.network = ScanNetwork(architecture, with_auxiliary=False).eval().requires_grad_(False)
         try:
-            network.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
+            self.network.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
         except RuntimeError as error:
             raise DuoscopeError(
                 f"The network '{architecture.model}' has other layers than when this model was trained. "
                 "Install the version that trained it, or train it again."
             ) from error
-        if backbone := network.backbone:
-            shape = architecture.shape
-            fold_batch_norms(backbone, torch.linspace(-1, 1, torch.Size(shape).numel()).view(1, *shape))
-        self.probe = StageProbe(network.encoder, backbone.timm if backbone else None)
-        self.device = "cuda" if torch.cuda.is_available() else "cpu"
-        self.eval().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        backbone = self.network.backbone
+        if backbone:
+            fold_batch_norms(backbone, architecture.shape)
+        self.probe = StageProbe(self.network.encoder, backbone.timm if backbone else None)
+        self.eval()
 
     def forward(self, scans: Tensor) -> Tensor:
-        embedding, stages = self.probe(scans := standardise(scans))
-        signature = [mean for mean, _ in stages[MIDDLE_STAGES]] or _coarse_statistics(scans)
+        inputs = network_input(scans, self.network.architecture)
+        embedding, stages = self.probe(inputs)
+        signature = [mean for mean, _ in stages[MIDDLE_STAGES]] or _coarse_statistics(inputs)
         return torch.cat([self.network.head(embedding), embedding, *signature], dim=1)
 
-    @torch.inference_mode()
-    def rows(self, scans: np.ndarray) -> np.ndarray:
-        # On a CPU, a few images at a time keep a convolution's activations in its cache.
-        size = 4 if self.device == "cpu" and self.network.backbone else len(scans)
-        return torch.cat(list(map(self, torch.from_numpy(scans).to(self.device).split(size)))).cpu().numpy()
-
-    def heat_maps(self, scans: np.ndarray) -> np.ndarray:
+    def heat_maps(self, scans: Tensor) -> Tensor:
         """(n, h, w) from 0 to 1."""
-        return heat_maps(self.network, standardise(torch.from_numpy(scans).to(self.device))).cpu().numpy()
+        return heat_maps(self.network, network_input(scans, self.network.architecture))
 
 
 def _coarse_statistics(scans: Tensor) -> list[Tensor]:
