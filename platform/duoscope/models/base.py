@@ -189,9 +189,6 @@ class Model(ABC):
         """The feature that can show where in an image it looked, if there is one."""
         return next((feature for feature in self.features() if feature.has_heat_map), None)
 
-    def network_feature(self) -> Any:
-        return self.heat_map_feature()
-
     def extraction(self, collection: Collection) -> Extraction:
         """What must be in the cache for the model to read `collection`."""
         return Extraction(collection, self.features(), self.preprocessing)
@@ -299,14 +296,14 @@ class Model(ABC):
         self.require_classifier()
         if not predictions.probabilities.any():
             raise DuoscopeError(f"{self.name} was not trained on {'images' if has_images else 'text'}.")
-        answers = self.answers(ids, predictions)
+        answers = self._answers(ids, predictions)
         for name, rows in reversed(volumes(ids)):
             answers.insert(rows.stop, self._volume_answer(name, ids[rows], predictions.take(rows)))
         return answers
 
     def _volume_answer(self, name: str, frame_ids: Sequence[str], frames: Predictions) -> Classification:
         volume = decide_volume(frames, self.healthy)
-        [answer] = self.answers([name], volume.prediction)
+        [answer] = self._answers([name], volume.prediction)
         answer["frames"] = [str(frame_ids[position]) for position in volume.frames]
         answer["findings"] = {
             self.classes[finding]: [str(frame_ids[position]) for position in positions]
@@ -314,11 +311,6 @@ class Model(ABC):
         }
         return answer
 
-    def answers(self, ids: Sequence[str], predictions: Predictions) -> list[Classification]:
+    def _answers(self, ids: Sequence[str], predictions: Predictions) -> list[Classification]:
         rows = zip(ids, predictions.answers(self.task), strict=True)
         return [{"id": str(name), **prediction, "model": self.name} for name, prediction in rows]
-
-    def completed(self, answers: list[Classification], images: bool) -> list[Classification]:
-        probabilities = np.array([list(answer["probabilities"].values()) for answer in answers])
-        found = Predictions(probabilities, np.array([answer["unfamiliar"] for answer in answers]))
-        return self._classifications([answer["id"] for answer in answers], found, images)

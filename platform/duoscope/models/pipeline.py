@@ -50,17 +50,13 @@ class Pipeline(Model):
 
     def __init__(
         self,
-        *old: Any,
-        job: Any = None,
-        preprocessing: Preprocessing = None,  # type: ignore[assignment]
-        classifier: PipelineClassifier = None,  # type: ignore[assignment]
-        splits: SplitRecord | Callable[[], SplitRecord] = None,  # type: ignore[assignment]
-        index: Index | Callable[[], Index] = None,  # type: ignore[assignment]
+        *,
+        job: dict[str, Any],
+        preprocessing: Preprocessing,
+        classifier: PipelineClassifier,
+        splits: SplitRecord | Callable[[], SplitRecord],
+        index: Index | Callable[[], Index],
     ) -> None:
-        if old:
-            job, preprocessing, parts, feature, ensemble, detector, splits, index = [*old, *old[-1:]][:8]
-            features = FeatureSet.of(map(feature, parts))
-            classifier = PipelineClassifier(features=features, ensemble=ensemble, ood_detector=detector)
         self.job = job
         self.preprocessing = preprocessing
         self.classifier = classifier
@@ -95,10 +91,6 @@ class Pipeline(Model):
         """The part of an item that each feature reads."""
         return self.classifier.features.parts
 
-    @property
-    def ood_detector(self) -> Any:
-        return self.classifier.ood_detector
-
     def reading(self, parts: Iterable[Part] = BOTH) -> list[str]:
         """The names of the features that read one of `parts`."""
         return self.classifier.features.names(parts)
@@ -126,8 +118,6 @@ class Pipeline(Model):
 
     def is_blank(self, structure: np.ndarray, novelty: np.ndarray) -> np.ndarray:
         suspect = StructureFloor().is_blank(structure)
-        if self._index is self._splits and "index" not in vars(self):  # type: ignore[comparison-overlap,unused-ignore]
-            return suspect
         # Its own floor is never higher, and may take the index to find.
         return self.structure_floor.is_blank(structure) if suspect.any() else suspect
 
@@ -275,10 +265,6 @@ class Pipeline(Model):
             refitted = keywords.fit(keywords.extract([text for text in index.items.texts if text]), seed=0)
             classifier = replace(classifier, features=classifier.features.replacing(refitted))
         return self._copy(classifier, self._splits, index)
-
-    def keep_only(self, index: Index) -> None:
-        self.classifier = self._narrowed_to(index).classifier
-        self.index = index
 
     def for_workers(self) -> Self:
         classifier = replace(self.classifier, features=FeatureSet.of(self.features()))

@@ -12,7 +12,6 @@ from duoscope.data.vectors import BOTH, IMAGE, Part, Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.models.classifier import PipelineClassifier
 from duoscope.models.predictions import Predictions
-from duoscope.models.volumes import sample_frames as sample_frames
 from duoscope.results.answers import Hit, Prediction, SearchResult
 from duoscope.search.evidence import Evidence, Source
 from duoscope.search.index.index import Index

@@ -8,7 +8,7 @@ from timm.models import PretrainedCfg
 from torch import nn
 
 from duoscope.errors import DuoscopeError, suggest
-from duoscope.networks.weights import SAFETENSORS, find_weights
+from duoscope.networks.inference.weights import SAFETENSORS, find_weights
 
 
 def check_architecture(name: str) -> None:

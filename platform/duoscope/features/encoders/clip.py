@@ -15,7 +15,7 @@ from duoscope.config.jobs.build import BuildJob
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture, unit_rows
 from duoscope.features.encoders.bundle import TEXT_SUFFIXES, library, no_progress_bars, pack_folder, unpacked
-from duoscope.networks.weights import find_weights
+from duoscope.networks.inference.weights import find_weights
 
 if TYPE_CHECKING:
     from torch import Tensor

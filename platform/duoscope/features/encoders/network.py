@@ -65,6 +65,7 @@ class NetworkFeature(Feature):
 
     def extract(self, inputs: Sequence[Picture]) -> np.ndarray:
         """(n, logits + embedding + signature)"""
+        self.prepare()
         return self.backend(self.scans(inputs))
 
     def heat_map(self, picture: Picture) -> np.ndarray:

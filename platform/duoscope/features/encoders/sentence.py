@@ -12,7 +12,7 @@ import numpy as np
 from duoscope.config.jobs.build import BuildJob
 from duoscope.features.base import Feature
 from duoscope.features.encoders.bundle import TEXT_SUFFIXES, library, no_progress_bars, pack_folder, unpacked
-from duoscope.networks.weights import find_weights
+from duoscope.networks.inference.weights import find_weights
 
 _tokenising = Lock()  # a fast tokenizer cannot be used by two threads at once
 

@@ -1,1 +1,1 @@
-"""Running a trained network: predictions, stage statistics and heat maps."""
+"""Running a trained or pretrained network: its weights, its backend, stage statistics and heat maps."""

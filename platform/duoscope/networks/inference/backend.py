@@ -41,7 +41,9 @@ class Backend:
         """The torch module, on a GPU if there is one."""
         import torch
 
-        return self.build().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        with torch.random.fork_rng([]):  # new layers draw random weights, which must not disturb the caller's draws
+            module = self.build()
+        return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @cached_property
     def device(self) -> str:
