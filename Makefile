@@ -3,7 +3,7 @@ BIN := .venv/bin
 # For the tests, which often wait for Ray. Their idle threads sleep, so as not to spin on each other's cores.
 PROCESSES ?= 3
 
-.PHONY: demo test test-cluster bench lint format lock
+.PHONY: demo test test-fast test-cluster bench lint format lock
 
 demo: .venv/installed
 	$(BIN)/duoscope demo $(if $(DATA),"$(DATA)")
@@ -12,6 +12,12 @@ test: lint
 	@which chromium chromium-browser google-chrome | grep -q . || $(BIN)/playwright install chromium
 	$(BIN)/python -m compileall -q platform
 	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n $(PROCESSES) --dist loadgroup --no-loadscope-reorder $(ARGS)
+
+# Every test that needs no Ray, server or browser.
+test-fast: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup --no-loadscope-reorder -m "not services" $(ARGS)
 
 # Needs root, iproute2, PostgreSQL and SeaweedFS. Whatever it starts ends with its namespaces.
 test-cluster: .venv/installed

@@ -4,6 +4,7 @@ Each page starts in a workspace of its own, with the files and the models that i
 """
 
 import itertools
+import json
 import re
 import shlex
 import shutil
@@ -90,8 +91,44 @@ def made_small(words):
 class Reader:
     """Someone who types a page's lines in turn."""
 
-    def __init__(self, servers):
-        self.servers, self.client = servers, None
+    def __init__(self, servers, capsys):
+        self.servers, self.capsys, self.client = servers, capsys, None
+
+    def run(self, words):
+        """What the command prints."""
+        self.capsys.readouterr()
+        assert not app(words, standalone_mode=False), words
+        return self.capsys.readouterr().out
+
+    def check_answer(self, words, printed):
+        """The phantoms' classes and words are known, so each kind of command has a right answer."""
+        if words[0] in ("build", "train", "tune", "index"):
+            [name] = re.findall(r"^Model +(\S+)$", printed, re.MULTILINE)
+            assert set(duoscope.load(name).classes) <= {*OCT_CLASSES, *OCT_CLASSES.values()}
+            if words[0] == "build" and "cld" in words[-1]:
+                assert float(re.search(r"^Accuracy +(\S+)", printed, re.MULTILINE)[1]) > 0.8
+        elif words[:2] == ["models", "promote"]:
+            assert duoscope.load(words[2].partition(":")[0]).name == words[2]
+        elif words[0] == "classify" and "--out" not in words:
+            self.check_classifications(words[1], printed, json.loads(self.run([*words, "--json"])))
+        elif words[0] == "search" and "--out" not in words:
+            self.check_hits(words, printed, json.loads(self.run([*words, "--json"]))["hits"])
+
+    def check_classifications(self, model, printed, answers):
+        assert answers
+        for answer in answers:
+            assert answer["id"] in printed
+            assert sum(answer["probabilities"].values()) == pytest.approx(1, abs=1e-4)
+            if answer["id"] == "scan.png" and model == "figures":
+                assert answer["label"] == "MC"
+
+    def check_hits(self, words, printed, hits):
+        assert hits
+        assert all(hit["id"] in printed for hit in hits)
+        assert [hit["score"] for hit in hits] == sorted((hit["score"] for hit in hits), reverse=True)
+        for finding in ("effusion", "abscess"):
+            if finding in " ".join(words):
+                assert finding in hits[0]["caption"]
 
     def type(self, line):
         program, *words = shlex.split(line, comments=True)
@@ -104,7 +141,7 @@ class Reader:
         elif words[0] == "serve":
             self.client = self.servers.enter_context(served(*words[1:]))
         else:
-            assert not app([*words, *made_small(words)], standalone_mode=False), line
+            self.check_answer(words, self.run([*words, *made_small(words)]))
             if self.client and words[:2] in (["models", "promote"], ["models", "rollback"]):
                 champion = duoscope.load(words[2].partition(":")[0]).name
                 wait_until(lambda: self.client.get("/healthz").json()["model"] == champion, 60)
@@ -127,6 +164,8 @@ RETINA = "duoscope train scans/ --name retina"
 GIVEN = {
     "data.md": [FIGURES],
     "search.md": [FIGURES],
+    "evaluation.md": [FIGURES],
+    "privacy.md": [FIGURES],
     "serving.md": [FIGURES],
     "models.md": [FIGURES, FIGURES, "duoscope build figures.csv --name retina --features cld"],
     "tuning.md": [RETINA],
@@ -134,7 +173,7 @@ GIVEN = {
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_a_pages_examples_run(page, ray_running, files, tmp_path, monkeypatch):
+def test_a_pages_examples_run(page, ray_running, files, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("DUOSCOPE_HOME", str(tmp_path / "home"))
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
     for text in (text for language, text in blocks(page) if language == "yaml"):
@@ -142,7 +181,7 @@ def test_a_pages_examples_run(page, ray_running, files, tmp_path, monkeypatch):
             Path(name[1]).write_text(text)
         assert yaml.safe_load(text)
     with ExitStack() as servers:
-        reader = Reader(servers)
+        reader = Reader(servers, capsys)
         for language, text in [("sh", "\n".join(GIVEN.get(page.name, []))), *blocks(page)]:
             if language == "python":
                 exec(text, {"duoscope": duoscope})

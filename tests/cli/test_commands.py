@@ -6,17 +6,20 @@ import pytest
 from tests.support import command, read_rows, write_rows
 
 
-def imported_by(*arguments, monkeypatch):
+def imported_by(*arguments, monkeypatch, status=0):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
-    lines = command(*arguments).stderr.splitlines()
+    done = command(*arguments)
+    assert done.returncode == status, done.stderr[-2000:]
+    lines = done.stderr.splitlines()
     modules = {line.rpartition("|")[2].strip() for line in lines if line.startswith("import time")}
     assert "duoscope" in modules
     return modules
 
 
 def test_help_and_usage_errors_import_nothing_heavy(monkeypatch):
-    for arguments in (["--help"], ["build"]):
-        assert imported_by(*arguments, monkeypatch=monkeypatch).isdisjoint({"torch", "ray", "mlflow", "numpy"})
+    heavy = {"torch", "ray", "mlflow", "numpy"}
+    assert imported_by("--help", monkeypatch=monkeypatch).isdisjoint(heavy)
+    assert imported_by("build", monkeypatch=monkeypatch, status=2).isdisjoint(heavy)
 
 
 def test_asking_imports_neither_ray_nor_torch(built, phantoms, monkeypatch):
