@@ -13,7 +13,7 @@ from PIL import Image
 from duoscope.config.jobs.base import DataSettings
 from duoscope.data.collection import ROW
 from duoscope.data.dicom.dicomdir import is_dicomdir
-from duoscope.data.dicom.series import Series, find_series, peek, reading_order, slices_in_folder
+from duoscope.data.dicom.series import Series, find_series, is_folder, peek, reading_order, slices_in_folder
 from duoscope.data.images.decode import ImageSource, frame_name, open_frames, split_frame
 from duoscope.data.images.formats import arrays
 from duoscope.data.images.image_file import Frame
@@ -76,7 +76,7 @@ def _frame_locators(image: str | Path, limits: Limits) -> Sequence[str | Path]:
     try:
         frames = open_frames(image, limits)
     except BadImage:
-        if files.kind(files.absolute(image)) != "folder":
+        if not is_folder(files.absolute(image)):
             raise
         return slices_in_folder(files.absolute(image))
     return [image] if len(frames) == 1 else [frame_name(str(image), frame.index) for frame in frames]

@@ -11,7 +11,7 @@ import pyarrow as pa
 from duoscope.data.audit.appearance import Appearance, is_blank, measure_appearance
 from duoscope.data.collection import DIGEST, ROW, Collection, Problem
 from duoscope.data.dicom.patients import settle_groups
-from duoscope.data.dicom.series import Series, find_series, reading_order, slices_in_folder
+from duoscope.data.dicom.series import Series, find_series, is_folder, reading_order, slices_in_folder
 from duoscope.data.images.decode import check_frame, frame_name, open_frames
 from duoscope.data.images.fitting import DEEP
 from duoscope.data.images.formats.base import DicomHeader
@@ -106,7 +106,7 @@ def _check_file_or_series(locator: str, closely: bool) -> _CheckedRow:
     try:
         return _check_file(locator, closely)
     except BadImage:
-        if files.kind(locator) != "folder":  # asked only now, as it costs a request in object storage
+        if not is_folder(locator):
             raise
     slices = [_check_file(location, closely) for location in slices_in_folder(locator)]
     frames = [row.frames[0] for row in slices]

@@ -20,10 +20,13 @@ _PLACEHOLDER_WORDS = re.compile(
 )
 #: One patient's name may be written in a few ways. An id with this many names is several people's.
 _FEWEST_NAMES = 4
+#: Numbers of visits. `_MANY` cast doubt on an id that looks made up, and `_VERY_MANY` on any.
+_MANY = 4
+_VERY_MANY = 8
 
 #: What ties rows together, as its kind and its value. The kinds are in the order in which they name a group.
 Link = tuple[int, str]
-_FOLDER, _STUDY, _SERIES, _PERSON = range(4)
+_PATIENT, _FOLDER, _STUDY, _SERIES, _PERSON = range(5)
 
 
 def is_placeholder(text: str) -> bool:
@@ -82,36 +85,44 @@ def _placeholder_ids(rows: Sequence[_Row]) -> set[str]:
     by_id = defaultdict(list)
     for row in rows:
         by_id[row.header.patient].append(row)
-    plain = {
-        patient
-        for patient, own in by_id.items()
-        if is_placeholder(patient) or set(patient) == {"0"} or len({row.header.person for row in own}) >= _FEWEST_NAMES
-    }
+    zeros = {patient for patient in by_id if set(patient) == {"0"}}
+    # Among other numbers, 0 may just be the first.
+    plain = set() if any(patient.isdigit() for patient in by_id.keys() - zeros) else zeros
+    for patient, own in by_id.items():
+        if is_placeholder(patient) or len({row.header.person for row in own}) >= _FEWEST_NAMES:
+            plain.add(patient)
     others = {patient: own for patient, own in by_id.items() if patient not in plain}
     return plain | _overused(others, len({row.label for row in rows if row.label}))
 
 
 def _overused(by_id: dict[str, list[_Row]], class_count: int) -> set[str]:
     """The ids that cover too much to be one person's. In doubt an id is real, since parting a patient leaks."""
-    visits = {patient: _count_visits(own) for patient, own in by_id.items()}
     if len(by_id) == 1:
-        [(patient, own)] = by_id.items()
-        # Where the studies and series were blanked too, each file is all that there is to count.
-        count = visits[patient] or len(own)
-        if _shape(patient) is None:
-            return {patient} if count >= 3 or len({row.label for row in own}) > 1 else set()
-        return {patient} if count >= 4 and class_count > 1 else set()
-    if len(by_id) <= max(class_count, 2) and min(visits.values(), default=0) >= 4:  # one for each class or source
-        return {patient for patient in by_id if _shape(patient) is None or (class_count > 1 and visits[patient] >= 8)}
-    return _outliers(visits)
+        return {patient for patient, own in by_id.items() if _is_constant(patient, own)}
+    visits = {patient: _count_visits(own) for patient, own in by_id.items()}
+    is_one_for_each_class_or_source = len(by_id) <= max(class_count, 2) and min(visits.values(), default=0) >= _MANY
+    if not is_one_for_each_class_or_source:
+        return _outliers(visits)
+    return {patient for patient in by_id if _shape(patient) is None or visits[patient] >= _VERY_MANY}
+
+
+def _is_constant(patient: str, rows: Sequence[_Row]) -> bool:
+    """Whether the only id of a collection is everyone's, or the collection is one patient's."""
+    # Where the studies and series were blanked too, each file is all that there is to count.
+    visits = _count_visits(rows)
+    count = visits or len(rows)
+    in_several_classes = len({row.label for row in rows if row.label}) > 1
+    if _shape(patient) is None:
+        return count >= _MANY or in_several_classes
+    return (count >= _MANY and in_several_classes) or visits >= 2 * _VERY_MANY
 
 
 def _outliers(visits: dict[str, int]) -> set[str]:
     """The ids with far more visits than is usual, which also look unlike the rest or outnumber them all."""
     usual = median(sorted(visits.values())[:-1] or [0])
-    crowded = {patient for patient, count in visits.items() if count >= max(3 * usual, 4)}
+    crowded = {patient for patient, count in visits.items() if count >= max(3 * usual, _MANY)}
     usual_shapes = {_shape(patient) for patient in visits if patient not in crowded}
-    half = max(sum(visits.values()) / 2, 9)
+    half = max(sum(visits.values()) / 2, _VERY_MANY)
     return {patient for patient in crowded if _shape(patient) not in usual_shapes or visits[patient] > half}
 
 
@@ -125,7 +136,7 @@ def _count_visits(rows: Sequence[_Row]) -> int:
 
 def _shape(patient: str) -> str | None:
     """`MRN-0417` has the shape `A-9`. An id without digits, or like `99999` or `123456`, has none."""
-    if not re.search(r"\d", patient) or re.fullmatch(r"(\d)\1{3,}|0?12345\d*", patient):
+    if not re.search(r"\d", patient) or re.fullmatch(r"0+|(\d)\1{3,}|0?12345\d*", patient):
         return None
     return re.sub(r"[^\W\d]+", "A", re.sub(r"\d+", "9", patient))
 
@@ -171,10 +182,17 @@ def _constant_links(rows: Sequence[_Row]) -> set[Link]:
         is_one_a_class = counts[kind] <= class_count and max(counts[_FOLDER], counts[_STUDY]) > 2 * counts[kind]
         if is_sole or is_one_a_class:
             constant |= {link for link in holders if link[0] == kind}
-    # A name is trusted only among many others, and while it has no more visits than is usual.
-    visits = {link: _count_visits(own) for link, own in holders.items() if link[0] == _PERSON}
-    most = max(3 * median(visits.values()), 4) if len(visits) > max(class_count, 2) else -1
-    return constant | {link for link, count in visits.items() if count > most or is_placeholder(link[1].split("\t")[0])}
+    people = {value: own for (kind, value), own in holders.items() if kind == _PERSON}
+    return constant | {(_PERSON, person) for person in _constant_names(people, class_count)}
+
+
+def _constant_names(people: dict[str, list[_Row]], class_count: int) -> set[str]:
+    """A name is trusted only among several others, and while it has no more visits than is usual."""
+    if len(people) <= max(class_count, 2):
+        return set(people)
+    visits = {person: _count_visits(own) for person, own in people.items()}
+    most = max(3 * median(visits.values()), _MANY)
+    return {person for person in people if visits[person] > most or is_placeholder(person.partition("\t")[0])}
 
 
 def _sole_patients(identified: Sequence[_Row]) -> dict[Link, str]:
@@ -188,5 +206,4 @@ def _sole_patients(identified: Sequence[_Row]) -> dict[Link, str]:
 
 def _name_of(linked: set[Link], patients: dict[Link, str]) -> Link:
     """The id that other files of these folders or studies kept, or else the first of the links."""
-    known = [patients[link] for link in linked if link in patients]
-    return (_PERSON, min(known)) if known else min(linked)
+    return min(linked | {(_PATIENT, patients[link]) for link in linked if link in patients})

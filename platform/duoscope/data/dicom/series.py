@@ -62,6 +62,11 @@ def reading_order(count: int, series: Sequence[Series]) -> list[int]:
     return order
 
 
+def is_folder(locator: str) -> bool:
+    """Of what could not be read as a file. The name is tried first, as asking is slow in a zip or object storage."""
+    return not has_image_suffix(locator) and "#row=" not in locator and files.kind(locator) == "folder"
+
+
 def slices_in_folder(folder: str) -> list[str]:
     """The locations of the slices of the one series that a folder holds, in order."""
     names = files.walk(folder)

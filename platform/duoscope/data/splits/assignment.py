@@ -11,6 +11,7 @@ from duoscope.data.privacy.split_record import SplitRecord
 from duoscope.data.splits.leakage import leakage_groups
 from duoscope.data.splits.stratification import UNPLACED, stratified_group_split
 from duoscope.errors import DuoscopeError
+from duoscope.host.progress import notice
 
 #: What users call each split.
 SPLIT_NAMES = {
@@ -21,6 +22,11 @@ SPLIT_NAMES = {
 
 #: For each row, `train`, `val`, `test` or None.
 Splits = list[str | None]
+
+_NO_TEST_ROWS = (
+    "No rows are held out for testing, since rows keep the split that they had in the model that this one follows. "
+    "To split them afresh, give this model a new name."
+)
 
 
 def assign_splits(
@@ -43,6 +49,8 @@ def assign_splits(
     if val_from_train:
         splits = _take_val_from_train(collection, groups, splits, recorded, data)
     splits = _hold_out_whole_groups(groups, splits)
+    if data.test and any(recorded) and not any(supplied) and "test" not in splits:
+        notice(_NO_TEST_ROWS)
     return collection.with_column("split", splits)
 
 

@@ -3,28 +3,25 @@
 Of pydicom's own plug-ins for lossless and 12-bit JPEG, one is GPL and the other aborts the process on a corrupt file.
 """
 
-from typing import Any
-
 import imagecodecs
 from pydicom import uid
 from pydicom.pixels import get_decoder
 from pydicom.pixels.decoders.base import DecodeRunner
 
 NAME = "duoscope"
-SYNTAXES = frozenset([*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, uid.JPEG2000Lossless, uid.JPEG2000]) | {
-    uid.HTJ2KLossless,
-    uid.HTJ2KLosslessRPCL,
-    uid.HTJ2K,
-}
+_JPEG_2000 = (uid.JPEG2000Lossless, uid.JPEG2000, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K)
+SYNTAXES = frozenset([*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, *_JPEG_2000])
 
 
 def is_available(syntax: str) -> bool:
+    """pydicom asks this of every plug-in."""
     return syntax in SYNTAXES
 
 
 def decode_frame(frame: bytes, runner: DecodeRunner) -> bytes:
+    """One compressed frame's pixels, in the type and the size that the DICOM header states."""
     # A buffer of the size that the DICOM header states refuses a stream that claims more.
-    out: Any = bytearray(runner.rows * runner.columns * runner.samples_per_pixel * runner.pixel_dtype.itemsize)
+    out = bytearray(runner.rows * runner.columns * runner.samples_per_pixel * runner.pixel_dtype.itemsize)
     if runner.transfer_syntax in uid.JPEGLSTransferSyntaxes:
         values = imagecodecs.jpegls_decode(frame, out=out)
     elif runner.transfer_syntax in uid.JPEGTransferSyntaxes:

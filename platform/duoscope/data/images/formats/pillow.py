@@ -55,7 +55,8 @@ class PillowReader(Reader):
             self._seek(index).verify()
             # Checksums cost far less than decoding, and a blank picture is known by how well it compresses.
             width, height = self.sizes[index]
-            return len(self._content) < 1024 + width * height // 16 and super().check(index)
+            compressed = len(self._content) - self._content.find(b"IDAT")
+            return compressed < 256 + width * height // 16 and super().check(index)
         frame = self.read(index)
         if isinstance(frame, Image.Image):
             frame.draft("L", (1, 1))
