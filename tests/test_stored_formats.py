@@ -34,17 +34,16 @@ def test_a_released_format_opens_whole_and_answers_as_it_did(number, tmp_path):
 
 
 def test_a_large_file_is_hashed_once_and_again_when_it_has_changed(tmp_path, monkeypatch):
-    folder, digest, hashed = (
-        shutil.copytree(STORED / "format-2/pipeline", tmp_path / "copy"),
-        model_format.file_digest,
-        [],
-    )
+    folder = shutil.copytree(STORED / "format-2/pipeline", tmp_path / "copy")
+    digest = model_format.file_digest
+    hashed = []
     monkeypatch.setattr(model_format, "_ALWAYS_HASHED_BYTES", 0)
     monkeypatch.setattr(model_format, "file_digest", lambda path: hashed.append(path) or digest(path))
     duoscope.load(folder).search("cyst")
     first = len(hashed)
     duoscope.load(folder).search("cyst")
     assert 0 < first == len(hashed)
-    (items := folder / "index/items.arrow").write_bytes(items.read_bytes().replace(b"cyst", b"mass"))
+    items = folder / "index/items.arrow"
+    items.write_bytes(items.read_bytes().replace(b"cyst", b"mass"))
     with pytest.raises(duoscope.DuoscopeError, match="checksum"):
         duoscope.load(folder).search("cyst")

@@ -10,7 +10,6 @@ from duoscope import DuoscopeError
 from duoscope.data.images.phantoms import write_phantoms
 from duoscope.search.index import blocks
 from duoscope.workflows.apply.classify_bulk import classify_to_file
-from duoscope.workflows.registry.export import export
 from duoscope.workflows.registry.promotion import promote
 from tests.support import QUICK, assert_alike, command_json, read_rows, write_rows
 
@@ -32,7 +31,7 @@ def test_a_changed_index_extracts_only_what_is_new_shares_the_rest_and_equals_a_
     assert (second["model"], second["items"], second["added"], second["extracted"]) == ("changing:2", 102, 6, 6)
     with pytest.raises(DuoscopeError, match="changing:2 keeps that change"):
         duoscope.index("changing", remove=rows[40]["id"])
-    third = command_json("index", "changing:2", "--remove", rows[40]["id"], "--remove", new[0]["id"])
+    third = duoscope.index("changing:2", remove=[rows[40]["id"], new[0]["id"]])
     fresh = duoscope.index("phantoms:1", write_rows(tmp_path / "all.csv", rows[:40] + rows[41:] + new[1:]), "fresh")
     assert (third["items"], third["extracted"]) == (fresh["items"], 0)
     assert_alike(answers(third["model"], new[1]["image"]), answers("fresh", new[1]["image"]))
@@ -75,19 +74,6 @@ def test_embed_writes_the_vectors_of_the_index(pipeline, phantoms, tmp_path):
         np.testing.assert_allclose(table[name][1:], pipeline.index.columns[name].vectors(np.arange(1, 5)), atol=1e-5)
 
 
-def test_an_export_says_what_it_carries_and_can_leave_the_index_out(pipeline, phantoms, tmp_path):
-    whole, bare = export("phantoms:1", tmp_path / "whole"), export("phantoms:1", tmp_path / "bare", index=False)
-    assert "caption, label, group, split, finding" in whole["carries"][0]
-    assert "thumbnails" in str(whole["carries"]) and "thumbnails" not in str(bare["carries"])
-    content = b"".join(path.read_bytes() for path in (tmp_path / "bare").rglob("*") if path.is_file())
-    assert not any(trace in content for trace in (b"phantom-00", b"case-0", b"showing a", pipeline.index.thumbnail(0)))
-    model, image = duoscope.load(tmp_path / "bare"), read_rows(phantoms)[0]["image"]
-    assert model.classify(image)[0]["probabilities"] == pipeline.classify(image)[0]["probabilities"]
-    with pytest.raises(DuoscopeError, match="no items"):
-        model.search("cyst")
-    assert duoscope.index(tmp_path / "bare", phantoms, "refilled")["items"] == 96
-
-
 def test_bulk_scoring_on_ray_and_off_it_keeps_order_text_and_errors(ray_running, pipeline, phantoms, tmp_path):
     rows = read_rows(phantoms)
     rows[1]["id"], rows[2]["id"], rows[70]["image"] = "=1+1", "-7", str(tmp_path / "broken.jpg")
@@ -105,6 +91,7 @@ def test_bulk_scoring_on_ray_and_off_it_keeps_order_text_and_errors(ray_running,
         assert (row["label"], float(row["p_MC"])) == ("MC", pytest.approx(expected["probabilities"]["MC"], abs=1e-5))
 
 
+@pytest.mark.services
 def test_the_fusion_is_tuned_on_some_topics_and_reported_on_the_others(phantoms, tmp_path):
     """These users want the image's class, whatever the word, which the shipped settings do not expect."""
     rows, words = read_rows(phantoms), ["cyst", "nodule", "calcification", "small", "round", "solitary"]

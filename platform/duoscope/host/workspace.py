@@ -5,7 +5,7 @@ import fcntl
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -95,20 +95,6 @@ def atomically(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         remove(scratch)
-
-
-@contextmanager
-def writing(path: Path, inputs: Iterable[str | Path] = ()) -> Iterator[Path]:
-    """`atomically`, for a place that the user chose. It never replaces one of the `inputs`, or a file within one."""
-    if path.exists() and any(path.resolve().is_relative_to(Path(given).resolve()) for given in inputs):
-        raise DuoscopeError(f"{path} is part of the input, and would be lost. Write to another file.")
-    try:
-        if not path.absolute().parent.is_dir():
-            path.absolute().parent.mkdir(parents=True)
-        with atomically(path.absolute()) as scratch:
-            yield scratch
-    except OSError as error:
-        raise DuoscopeError(f"{path} cannot be written: {error.strerror or error}.") from None
 
 
 def remove(path: Path) -> None:

@@ -19,9 +19,8 @@ from duoscope.tracking.addresses import artifacts_folder, local_folder
 from duoscope.tracking.pyfunc import write_flavour
 from duoscope.tracking.runs import Run
 from duoscope.tracking.store import every_page, flush, is_absent, is_in_workspace, reading, writing
-from duoscope.tracking.versions import REVISION, REWRITING, Version, downloads_folder, leaving_no_downloads
-
-__all__ = ["Version", "downloads_folder", "leaving_no_downloads"]
+from duoscope.tracking.versions import REVISION, REWRITING, Version
+from duoscope.tracking.versions import leaving_no_downloads as leaving_no_downloads
 
 CHAMPION = "champion"
 _REFERENCE = re.compile(r"(?P<name>[\w.-]+)(:(?P<number>\d{1,9})|@(?P<alias>[\w-]+))?")

@@ -1,6 +1,6 @@
 """`index`: a pipeline's classifiers over another collection, or over its own with items added or removed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,7 +12,6 @@ from duoscope.data.collection import DIGEST, Collection
 from duoscope.data.images.decode import split_frame
 from duoscope.data.load import load_collection
 from duoscope.data.privacy.screening import differs_from_indexed, privacy_summary
-from duoscope.data.vectors import Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.features.extraction import Extraction
 from duoscope.features.thumbnail import THUMBNAILS
@@ -22,7 +21,7 @@ from duoscope.results.registry import IndexResult
 from duoscope.search.index.index import Index, UnknownItem
 from duoscope.tracking import registry
 from duoscope.tracking.versions import Version
-from duoscope.workflows.build import make_index as making
+from duoscope.workflows.build.make_index import make_index
 from duoscope.workflows.recording import start_run
 from duoscope.workflows.registry.losses import ANCESTORS, PARENT, ancestors_of_child
 from duoscope.workflows.registry.register import register_model
@@ -155,7 +154,7 @@ def _index_of(pipeline: Pipeline, collection: Collection) -> tuple[Index, int]:
     extracted = fill_cache(extraction)
     vectors = pipeline.classifier.encode_extraction(extraction)
     known = _already_predicted(pipeline.index, collection)
-    return making.make_index(pipeline.classifier, extraction, vectors, known), extracted
+    return make_index(pipeline.classifier, extraction, vectors, known), extracted
 
 
 def _already_predicted(old: Index, collection: Collection) -> dict[int, np.ndarray]:
@@ -176,7 +175,3 @@ def _joined(old: Index, keep: np.ndarray, added: Index | None) -> Index:
     if added is not None and not keep.any():
         return added
     return old.changed(keep, added)
-
-
-def make_index(pipeline: Pipeline, extraction: Extraction, vectors: Vectors, known: Mapping[int, np.ndarray]) -> Index:
-    return making.make_index(pipeline.classifier, extraction, vectors, known)

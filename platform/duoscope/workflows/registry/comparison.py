@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from duoscope.cluster.executors.base import Executor
+from duoscope.cluster.executors.choice import choose_executor
 from duoscope.cluster.executors.extract import fill_cache
+from duoscope.cluster.executors.workload import Workload
 from duoscope.config.jobs.base import DataSettings
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.data.load import load_collection
@@ -10,6 +13,7 @@ from duoscope.data.privacy.catalogue import record_catalogue, with_sources
 from duoscope.data.privacy.paths import restore_paths
 from duoscope.data.splits import leakage_groups
 from duoscope.errors import DuoscopeError
+from duoscope.evaluation.labels import unknown_labels
 from duoscope.evaluation.significance import paired_p
 from duoscope.models.base import Model
 from duoscope.results.registry import Comparison
@@ -28,9 +32,12 @@ def compare(candidate: Model, champion: Model, data: DataSettings | None) -> Com
         if not model.classes:
             raise NothingToCompare(f"{model.name} was built without labels.")
     rows = _fair_rows(candidate, champion, data)
+    if data:
+        _refuse_unknown_labels(rows, sorted({*candidate.classes, *champion.classes}))
     record_catalogue(candidate.family, rows)  # their features are about to be cached, where `purge` must find them
-    new = _is_right(candidate, rows)
-    old = _is_right(champion, rows)
+    with choose_executor(Workload(uncached_inputs=len(rows))) as executor:
+        new = _is_right(candidate, rows, executor)
+        old = _is_right(champion, rows, executor)
     p = paired_p(new.astype(float) - old, leakage_groups(rows))
     worse = bool(new.mean() < old.mean() and p < _SIGNIFICANT)
     return Comparison(rows=len(rows), candidate=float(new.mean()), champion=float(old.mean()), p=p, worse=worse)
@@ -68,6 +75,16 @@ def _fair_rows(candidate: Model, champion: Model, data: DataSettings | None) -> 
     return rows.take(by_content[:_MOST_ROWS])
 
 
+def _refuse_unknown_labels(rows: Collection, classes: list[str]) -> None:
+    """Both would get all such rows wrong, so a class under another name could hide that the candidate is worse."""
+    unknown = unknown_labels(rows, classes)
+    if unknown:
+        raise DuoscopeError(
+            f"{rows.source} has labels that neither knows: {', '.join(unknown)}. Rename them to the classes "
+            f"({', '.join(classes)}), or leave their rows out."
+        )
+
+
 def _splits(model: Model, rows: Collection) -> np.ndarray:
     """(n,) the split that each row had for the model, or None."""
     return np.array(model.splits.lookup(rows), object)
@@ -82,10 +99,10 @@ def _own_rows(model: Model) -> Collection:
     return load_collection(DataSettings.parse(restore_paths(model.job["data"])))
 
 
-def _is_right(model: Model, rows: Collection) -> np.ndarray:
+def _is_right(model: Model, rows: Collection, executor: Executor) -> np.ndarray:
     """(n,) an unfamiliar row counts as a mistake."""
     extraction = model.extraction(rows)
-    fill_cache(extraction)
+    fill_cache(extraction, executor=executor)
     found = model.predict_extraction(extraction)
     task = model.task
     return task.is_right(task.targets(rows), task.decide(found.probabilities, found.unfamiliar))

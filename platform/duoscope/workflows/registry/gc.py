@@ -15,6 +15,7 @@ from duoscope.results.registry import GcResult
 from duoscope.storage.job_storage import Folder, storage
 from duoscope.storage.vector_cache import VectorCache
 from duoscope.tracking.database import StoreError
+from duoscope.workflows.registry.export import clear_killed_exports
 from duoscope.workflows.registry.maintenance import StoredModel, exclusive_access, scratch, stored_models, stray_models
 
 
@@ -36,6 +37,8 @@ def gc(*, checkpoints: bool = False, dry_run: bool = False, force: bool = False)
             "checkpoints": _free_folder(storage("checkpoints"), dry_run) if checkpoints else 0,
             "cache": _free_paths(unused_graphs, dry_run) + _free_features(used, dry_run),
         }
+        if not dry_run:
+            clear_killed_exports()
     kept = [model.name for model in models if model.version is None]
     return GcResult(freed=freed, bytes=sum(freed.values()), dry_run=dry_run, kept=kept, damaged=used.damaged)
 

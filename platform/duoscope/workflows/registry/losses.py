@@ -40,9 +40,6 @@ def ancestors_of_child(parent: Version) -> list[int]:
 
 def unasked_losses(candidate: Model, champion: Model, version: Version) -> list[str]:
     """A sentence for each kind of loss: abilities, classes and items. `version` is the candidate's."""
-    if champion.name in {f"{version.name}:{number}" for number in ancestors(version)}:
-        return []  # it has the champion's classifiers, and lacks only what `--remove` took out
-
     losses = []
     abilities = champion.abilities() - candidate.abilities()
     if abilities:

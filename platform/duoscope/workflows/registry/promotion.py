@@ -9,7 +9,7 @@ from duoscope.results.registry import Comparison, DeletionResult, PromotionResul
 from duoscope.tracking import registry
 from duoscope.tracking.versions import Version
 from duoscope.workflows.registry.comparison import NothingToCompare, classifies_alike, compare
-from duoscope.workflows.registry.losses import unasked_losses
+from duoscope.workflows.registry.losses import ancestors, unasked_losses
 
 
 class PromotionRefused(DuoscopeError):
@@ -42,6 +42,8 @@ def _examine(
     candidate: Model, version: Version, against: Version, data: DataSettings | None, *, force: bool
 ) -> tuple[Comparison | None, list[str]]:
     """Check the candidate for losses, then for accuracy. Returns the comparison, and what was found in sentences."""
+    if against.number in ancestors(version):  # it has the champion's classifiers, and lacks only what was removed
+        return None, [f"It classifies as {against} does."]
     findings: list[str] = []
 
     def object_that(reason: str) -> None:
@@ -67,7 +69,8 @@ def _examine(
         else:
             findings.append(f"They were not compared. {reason}")
     except DuoscopeError as error:
-        object_that(f"{version} could not be compared with {against}. {error} Other rows can be given with --data.")
+        hint = "" if data else " Rows to compare on can be given with --data."
+        object_that(f"{version} could not be compared with {against}. {error}{hint}")
 
     if comparison and comparison["worse"]:
         object_that(_described(comparison, version, against))
