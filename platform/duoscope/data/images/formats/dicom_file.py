@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
 from pydicom import Dataset, dcmread, uid
 from pydicom.filereader import read_dataset
 
@@ -106,10 +105,7 @@ def _slice_place(data: Dataset, series: str) -> SlicePlace | None:
     axes = _numbers(data, "ImageOrientationPatient", 6) if origin else []
     stack: tuple[object, ...] = (series, data.Rows, data.Columns)
     if axes:
-        normal = np.cross(axes[:3], axes[3:])
-        # The slices of one stack may be tilted a little against each other, as a spine's are.
-        plane = int(np.abs(normal).argmax())
-        position = float(normal @ origin * np.sign(normal[plane]))
+        plane, position = _along_normal(origin, axes)
         stack = (*stack, plane)
     elif origin:
         position = origin[2]
@@ -121,6 +117,22 @@ def _slice_place(data: Dataset, series: str) -> SlicePlace | None:
     else:
         return None
     return SlicePlace(stack, round(position, 3), int(instance[0]) if instance else 0)
+
+
+def _along_normal(origin: list[float], axes: list[float]) -> tuple[int, float]:
+    """The patient's axis that a slice most nearly faces, and how far along its normal it lies.
+
+    The slices of one stack may be tilted a little against each other, as a spine's are, and still face one axis.
+    """
+    row_x, row_y, row_z, column_x, column_y, column_z = axes
+    normal = [
+        row_y * column_z - row_z * column_y,
+        row_z * column_x - row_x * column_z,
+        row_x * column_y - row_y * column_x,
+    ]
+    largest = max(normal, key=abs)
+    distance = sum(part * coordinate for part, coordinate in zip(normal, origin, strict=True))
+    return normal.index(largest), distance if largest > 0 else -distance
 
 
 def _numbers(data: Dataset, name: str, count: int) -> list[float]:
