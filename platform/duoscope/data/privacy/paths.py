@@ -30,7 +30,7 @@ _WORKSPACE = "$DUOSCOPE_HOME"
 
 def hide_paths(settings: Tree) -> Tree:
     """Return a copy of a tree of settings in which each absolute path shows only its last name."""
-    return _map_texts(settings, lambda key, text: _hidden(text))
+    return _map_texts(settings, _hidden)
 
 
 def restore_paths(settings: Tree) -> Tree:
@@ -60,9 +60,9 @@ def _map_texts(tree: Any, change: Callable[[str, str], str], key: str = "") -> A
     return tree
 
 
-def _hidden(text: str) -> str:
+def _hidden(key: str, text: str) -> str:
     match = _LOCATION.fullmatch(text)
-    if match is None:
+    if match is None or key.endswith("_pattern"):  # a regular expression may begin with a slash too
         return text
     folder, name = posixpath.split(match["path"].rstrip("/"))
     if folder == "s3:":  # a whole bucket

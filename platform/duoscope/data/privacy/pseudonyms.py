@@ -15,7 +15,7 @@ from pathlib import Path
 from duoscope.data.images.image_file import content_digest
 from duoscope.errors import DuoscopeError
 from duoscope.host.workspace import home, workspace
-from duoscope.storage.job_storage import Folder, storage
+from duoscope.storage.job_storage import Folder, is_shared, storage
 
 VARIABLE = "DUOSCOPE_PATIENT_KEY"
 #: A DICOM patient's group, perhaps after its site. The captures are the site and the key's mark.
@@ -55,7 +55,8 @@ def key_for_reading() -> bytes:
     except KeyTooShort:
         raise
     except (DuoscopeError, OSError):
-        if os.path.exists(home() / _FILE):  # noqa: PTH110 (Path's may raise)
+        # A key that exists but cannot be read is never replaced by another.
+        if is_shared() or os.path.exists(home() / _FILE):  # noqa: PTH110 (Path's may raise)
             raise
         return _temporary_key()
 

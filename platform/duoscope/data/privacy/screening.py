@@ -19,7 +19,9 @@ from duoscope.results.privacy import PrivacySummary
 #: Takes the place of an image's path in a model.
 WITHHELD = "(path withheld)"
 _ABSOLUTE = r"^(/|[A-Za-z]:/|s3://)"
-_MOST_IDS_READ = 5000
+_MOST_ROWS_READ = 2000
+#: A shorter one, such as `120`, could be a measurement.
+_SHORTEST_NAME_IN_TEXT = 5
 _GROUP_HEADERS = ("group_id", "patient", "patient_id", "subject", "subject_id")
 
 
@@ -119,29 +121,24 @@ def privacy_notes(collection: Collection) -> list[str]:
         notes.append(
             f"Rows left out because they were purged: {collection.erased:,}. `duoscope readmit` lets them back in."
         )
-    if _ids_hold_patients(collection):
-        notes.append(
-            "The items' ids contain the patient's id or name. Ids are stored and served as they are: "
-            "to hide that, give the items other ids in an `id` column."
-        )
+    sample = collection.take(np.arange(0, len(collection), max(len(collection) // _MOST_ROWS_READ, 1)))
+    ids = sample["id"]
+    texts = sample.texts
+    patients = _patients_names(sample)
+    other_ids = "Ids are stored and served as they are: to hide that, give the items other ids in an `id` column."
+    if any(holds_group(ids[row], name) or _is_part_of(ids[row], name) for row, name in patients):
+        notes.append(f"The items' ids contain the patient's id or name. {other_ids}")
     if compute.any(compute.match_substring_regex(collection.table["id"], _ABSOLUTE)).as_py():
-        notes.append(
-            "The items' ids are absolute paths. Ids are stored and served as they are: "
-            "to hide that, give the items other ids in an `id` column."
-        )
+        notes.append(f"The items' ids are absolute paths. {other_ids}")
+    if any(len(name) >= _SHORTEST_NAME_IN_TEXT and holds_group(texts[row], name) for row, name in patients):
+        notes.append("Some captions contain the patient's id or name. Captions are stored and served as they are.")
     return notes
 
 
-def _ids_hold_patients(collection: Collection) -> bool:
+def _patients_names(collection: Collection) -> list[tuple[int, str]]:
+    """Return each row's group, names and record numbers, with the row."""
     personal = [name for name in collection.identifying if header_kind(name) == "personal"]
-    step = max(len(collection) // _MOST_IDS_READ, 1)
-    sample = collection.take(np.arange(0, len(collection), step))
-    ids = sample["id"]
-    for name in ["group", *personal]:
-        for item, patient in zip(ids, sample[name], strict=True):
-            if patient and (holds_group(item, patient) or _is_part_of(item, patient)):
-                return True
-    return False
+    return [(row, cell) for column in ["group", *personal] for row, cell in enumerate(collection[column]) if cell]
 
 
 def _is_part_of(item: str, patient: str) -> bool:
