@@ -95,7 +95,9 @@ def test_inspect_says_when_ids_hold_the_patient_and_its_report_hides_groups(own_
     rows = read_rows(manifest)[:8]
     assert "patient's id" not in str(duoscope.inspect(write_rows(tmp_path / "plain.csv", rows))["notes"])
     named = [row | {"id": f"{row['patient_id']}_{number}"} for number, row in enumerate(rows)]
-    assert "patient's id" in str(duoscope.inspect(write_rows(tmp_path / "named.csv", named))["notes"])
+    assert "ids contain the patient's id" in str(duoscope.inspect(write_rows(tmp_path / "named.csv", named))["notes"])
+    told = [row | {"caption": f"Seen: {row['Patient Name']}"} for row in rows]
+    assert "captions contain" in str(duoscope.inspect(write_rows(tmp_path / "told.csv", told))["notes"])
 
     rows[0] |= {"split": "train"}
     rows[2] |= {"patient_id": rows[2]["patient_id"].lower(), "image": str(manifest.parent / "missing.png")}

@@ -133,6 +133,12 @@ def test_an_id_that_means_two_things_must_be_told_apart(tmp_path):
     assert duoscope.inspect(others)["items"] == 4, "the namesake is not taken for the purged patient"
 
 
+def test_a_version_under_another_key_is_named(monkeypatch):
+    monkeypatch.setenv("DUOSCOPE_PATIENT_KEY", "another key of enough length")
+    result = purge([], [FIRST], approve=lambda plan: False)
+    assert result["other_key"] == ["clinic:1", "clinic:2"]
+
+
 def test_what_an_earlier_release_logged_and_reported_is_cleaned(own_home, manifest):
     """Up to 0.3.0, `evaluate --by mrn` wrote each value into the report and into the names of metrics."""
     run = Run.find(registry.resolve("clinic:1").run_id)

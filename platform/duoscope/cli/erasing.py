@@ -87,6 +87,11 @@ def _print_purge(result: PurgeResult) -> None:
         table(["copy", "group", "models"], rows)
     if result["fitted"]:
         say(f"Fitted on them: {', '.join(result['fitted'])}. What was learned stays until you delete those versions.")
+    if result["other_key"]:
+        say(
+            f"Another patient key hashed groups in {', '.join(result['other_key'])}, so only items known here were "
+            "found there. Purge again with DUOSCOPE_PATIENT_KEY set to that key."
+        )
     for what, reason in result["failed"].items():
         say(f"Cannot clean {what}: {reason}")
     say("Exports, backups and your own files are not touched.")

@@ -27,6 +27,8 @@ class PurgeResult(TypedDict):
     versions: dict[str, int]
     #: The versions that were fitted on the items.
     fitted: list[str]
+    #: The versions whose groups were hashed with another key, in which a group cannot be found by its real id.
+    other_key: list[str]
     #: Each version or file that could not be cleaned, and why. It may still hold the items.
     failed: dict[str, str]
     #: Whether the items are gone from everywhere.

@@ -10,12 +10,12 @@ from pyarrow import compute
 
 from duoscope.data.collection import normalise_label
 from duoscope.data.privacy.pseudonyms import (
-    GROUP_PSEUDONYM,
     VARIABLE,
     group_aliases,
     is_pseudonym,
     key_for_reading,
     key_mark,
+    keys_among,
 )
 from duoscope.errors import DuoscopeError, suggest
 from duoscope.search.index.index import Index
@@ -127,8 +127,7 @@ def _in_groups(index: Index, groups: list[str]) -> np.ndarray:
 
 def _group_keys(index: Index) -> set[str]:
     """Return the marks of the keys that hashed the index's groups."""
-    marks = compute.extract_regex(index.items.table["group"].unique(), GROUP_PSEUDONYM.pattern)
-    return set(compute.struct_field(marks, "key").drop_null().unique().to_pylist())
+    return keys_among(index.items.table["group"].unique().to_pylist())
 
 
 def _ordered(cells: pa.ChunkedArray, operator: str, value: str) -> np.ndarray:

@@ -24,6 +24,7 @@ def _any_of(words: str) -> str:
     return f"(?:{'|'.join(map(_letters, words.split()))})"
 
 
+# The patterns are left for `re` to compile on first use, since a search imports this module and never needs them.
 _PERSON = _any_of("""
     patient patients patienten patientin paciente paziente pacjent pacjenta hasta subject participant person proband
     individual donor client mother father parent guardian spouse kin contact relative physician physicians doctor dr
@@ -55,60 +56,52 @@ _RECORD = _any_of("""
 """)
 _ANY_WORD = f"(?:{_PERSON}|{_NAME}|{_NUMBER}|{_FILLER})*"
 #: The whole header must be made of these words, which leaves `disease_name` and `patient_age` alone.
-_PERSON_OR_RECORD = re.compile(
-    f"{_ANY_WORD}(?:{_PERSON}|{_NAME}|{_RECORD}{_NUMBER}|{_NUMBER}{_FILLER}*{_RECORD}){_ANY_WORD}"
-)
+_PERSON_OR_RECORD = f"{_ANY_WORD}(?:{_PERSON}|{_NAME}|{_RECORD}{_NUMBER}|{_NUMBER}{_FILLER}*{_RECORD}){_ANY_WORD}"
 
 #: These are long enough to mean the same within any header.
-_PERSONAL_PART = re.compile(
-    _any_of("""
-        accession medicalrecord socialsecurity passport email telephone telefon teléfono telefoon phonenumber cellphone
-        mobilenumber mobilephone homephone address adresse adres anschrift indirizzo endereço domicilio postcode
-        postalcode zipcode postleitzahl codepostal códigopostal instanceuid studyuid seriesuid serialnumber
-        versichertennummer versicherungsnummer versicherungsnr versichertennr sécuritésociale seguridadsocial
-        codicefiscale personnummer fødselsnummer burgerservicenummer historiaclínica prontuário expediente courriel
-        nextofkin birthplace placeofbirth geburtsort tckimlik телефон адрес снилс паспорт полис 姓名 氏名 电话 電話
-        地址 住所 住址 身份证 病历号 住院号 门诊号 患者番号 カルテ番号 전화 주소 주민등록
-    """)
-)
+_PERSONAL_PART = _any_of("""
+    accession medicalrecord socialsecurity passport email telephone telefon teléfono telefoon phonenumber cellphone
+    mobilenumber mobilephone homephone address adresse adres anschrift indirizzo endereço domicilio postcode
+    postalcode zipcode postleitzahl codepostal códigopostal instanceuid studyuid seriesuid serialnumber
+    versichertennummer versicherungsnummer versicherungsnr versichertennr sécuritésociale seguridadsocial
+    codicefiscale personnummer fødselsnummer burgerservicenummer historiaclínica prontuário expediente courriel
+    nextofkin birthplace placeofbirth geburtsort tckimlik телефон адрес снилс паспорт полис 姓名 氏名 电话 電話
+    地址 住所 住址 身份证 病历号 住院号 门诊号 患者番号 カルテ番号 전화 주소 주민등록
+""")
 #: These count only as words of their own: `fluid` is no `uid`.
-_PERSONAL_WORD = re.compile(
-    _any_of("""
-        mrn ssn sin nino npi pid upn urn empi mpi uid uuid guid bsn cpr cpf dni nif nie curp pesel nir ipp nhc kvnr
-        svnr ahv aadhaar phone tel fax mail correo street strasse calle rue dirección zip plz cep wohnort
-    """)
-)
+_PERSONAL_WORD = _any_of("""
+    mrn ssn sin nino npi pid upn urn empi mpi uid uuid guid bsn cpr cpf dni nif nie curp pesel nir ipp nhc kvnr
+    svnr ahv aadhaar phone tel fax mail correo street strasse calle rue dirección zip plz cep wohnort
+""")
 #: These count only as the whole header: `cell_type` and `mobile_unit` are ordinary.
-_PERSONAL_ALONE = re.compile(_any_of("mobile handy nhs nhi readby signedby reportedby referredby performedby"))
-_DATE_PART = re.compile(
-    _any_of("""
-        birthdate birthday dateofbirth datetime timestamp geburtsdatum geburtstag gebdat geboren naissance nacimiento
-        nascita nascimento geboorte födelse fødsel urodzenia doğum datum fecha studydate examdate scandate visitdate
-        acquisitiondate admissiondate deathdate admittime dischtime дата рождения 日期 生日 年月日
-        检查日 検査日 생년월일
-    """)
-)
-_DATE_WORD = re.compile(_any_of("date dob dod ddn dos born tarih tarihi"))
+_PERSONAL_ALONE = _any_of("mobile handy nhs nhi readby signedby reportedby referredby performedby")
+_DATE_PART = _any_of("""
+    birthdate birthday dateofbirth datetime timestamp geburtsdatum geburtstag gebdat geboren naissance nacimiento
+    nascita nascimento geboorte födelse fødsel urodzenia doğum datum fecha studydate examdate scandate visitdate
+    acquisitiondate admissiondate deathdate admittime dischtime дата рождения 日期 生日 年月日
+    检查日 検査日 생년월일
+""")
+_DATE_WORD = _any_of("date dob dod ddn dos born tarih tarihi")
 _VISIT = _any_of("""
     study studie series case visit encounter admission hadm stay episode exam examination order request specimen
     sample hospital clinic unit dicom scan report insurance untersuchung untersuchungs auftrags examen estudio
 """)
-_VISIT_NUMBER = re.compile(f".*(?:{_VISIT}{_NUMBER}?|{_NUMBER}{_FILLER}*{_VISIT})")
-_PUBLIC = re.compile(r"doi|pmid|pmcid|pubmedid|cuis?|(?:pub|publication|published)(?:date|on|at)?|datepublished")
+_VISIT_NUMBER = f".*(?:{_VISIT}{_NUMBER}?|{_NUMBER}{_FILLER}*{_VISIT})"
+_PUBLIC = r"doi|pmid|pmcid|pubmedid|cuis?|(?:pub|publication|published)(?:date|on|at)?|datepublished"
 
 
 def header_kind(header: str) -> HeaderKind:
     joined = _letters(header)
     words = _words(header)
-    if _PUBLIC.fullmatch(joined):
+    if re.fullmatch(_PUBLIC, joined):
         return "public"
-    if _DATE_PART.search(joined) or any(map(_DATE_WORD.fullmatch, words)):
+    if re.search(_DATE_PART, joined) or any(re.fullmatch(_DATE_WORD, word) for word in words):
         return "date"
-    if _PERSON_OR_RECORD.fullmatch(joined) or _PERSONAL_ALONE.fullmatch(joined):
+    if re.fullmatch(_PERSON_OR_RECORD, joined) or re.fullmatch(_PERSONAL_ALONE, joined):
         return "personal"
-    if _PERSONAL_PART.search(joined) or any(map(_PERSONAL_WORD.fullmatch, words)):
+    if re.search(_PERSONAL_PART, joined) or any(re.fullmatch(_PERSONAL_WORD, word) for word in words):
         return "personal"
-    if _VISIT_NUMBER.fullmatch(joined):
+    if re.fullmatch(_VISIT_NUMBER, joined):
         return "number"
     return "ordinary"
 

@@ -139,6 +139,12 @@ def group_aliases(group: str) -> set[str]:
     return aliases
 
 
+def keys_among(groups: Iterable[str | None]) -> set[str]:
+    """Return the marks of the keys that made the `group-` pseudonyms among `groups`."""
+    matches = (GROUP_PSEUDONYM.fullmatch(group) for group in groups if group and group.startswith("group-"))
+    return {match["key"] for match in matches if match}
+
+
 def key_marks(groups: Iterable[str | None]) -> set[str]:
     """Return the entries for a split record that say which key named each site's DICOM patients."""
     entries = set()

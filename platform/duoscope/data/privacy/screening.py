@@ -10,7 +10,7 @@ from duoscope.config.jobs.base import DataSettings
 from duoscope.data.collection import COLUMNS, DIGEST, ROW, Collection
 from duoscope.data.privacy.headers import header_kind
 from duoscope.data.privacy.identifiers import holds_group, identifies
-from duoscope.data.privacy.pseudonyms import GROUP_PSEUDONYM, group_pseudonyms
+from duoscope.data.privacy.pseudonyms import group_pseudonyms, keys_among
 from duoscope.data.tables.headers import plain
 from duoscope.errors import DuoscopeError, suggest
 from duoscope.host.progress import notice
@@ -92,9 +92,7 @@ def _cells(collection: Collection, name: str) -> np.ndarray:
 
 
 def _are_other_groups(first: str | None, second: str | None) -> bool:
-    matches = [GROUP_PSEUDONYM.fullmatch(group or "") for group in (first, second)]
-    keys = {match[1] for match in matches if match}
-    return first != second and len(keys) < 2
+    return first != second and len(keys_among([first, second])) < 2
 
 
 def privacy_summary(collection: Collection | None) -> PrivacySummary:

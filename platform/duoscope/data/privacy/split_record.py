@@ -19,6 +19,7 @@ from duoscope.data.privacy.pseudonyms import (
     key_for_reading,
     key_mark,
     key_marks,
+    keys_among,
     pseudonym_of_hash,
     unkeyed_hash,
 )
@@ -45,6 +46,7 @@ class SplitRecord:
         self.splits = dict(splits or {})
         #: The split that each was given, by this version or an earlier one. The next version keeps to it.
         self.assigned = dict(assigned or {})
+        self._has_warned = False
 
     @classmethod
     def of(cls, collection: Collection, earlier: "SplitRecord | None" = None) -> Self:
@@ -71,7 +73,9 @@ class SplitRecord:
         found = self.exposures(_entries(collection))
         if not self.cautions(collection):
             return found
-        notice(_OTHER_KEY)
+        if not self._has_warned:
+            notice(_OTHER_KEY)
+            self._has_warned = True
         by_group = SplitRecord()
         for group, split in zip(collection["group"], found, strict=True):
             if group and split:
@@ -83,16 +87,16 @@ class SplitRecord:
         groups = list(set(filter(None, collection["group"])))
         if key_changed(self.splits, groups):
             return [_OTHER_KEY]
-        recorded = _keys_among(self.splits)
+        recorded = keys_among(self.splits)
         if not recorded:
             return []
         # A model's own items are hashed already, with whatever key made them.
-        known = _keys_among(group_pseudonyms(groups)) or {key_mark(key_for_reading())}
+        known = keys_among(group_pseudonyms(groups)) or {key_mark(key_for_reading())}
         return [] if recorded <= known else [_OTHER_KEY]
 
     def exposures(self, items: Iterable[Sequence[str]]) -> list[str | None]:
         """Return the most exposed split among each item's entries, or None if the record has none of them."""
-        key = key_for_reading() if _keys_among(self.splits) else None
+        key = key_for_reading() if keys_among(self.splits) else None
         found = []
         for entries in items:
             splits = [self.splits.get(entry) for entry in entries]
@@ -155,11 +159,6 @@ def _entries(collection: Collection) -> list[list[str]]:
             entries.append(group if GROUP_PSEUDONYM.fullmatch(group) else unkeyed_hash(group))
         rows.append(entries)
     return rows
-
-
-def _keys_among(entries: Iterable[str | None]) -> set[str]:
-    """Return the marks of the keys behind the group pseudonyms among `entries`."""
-    return {entry.split("-")[1] for entry in entries if entry and entry.startswith("group-")}
 
 
 def _known_contents(reader: ModelReader) -> set[str]:

@@ -11,7 +11,7 @@ from duoscope.config.jobs.base import DataSettings
 from duoscope.data.load import load_collection
 from duoscope.data.privacy.catalogue import CONVERTED, catalogue_files, catalogue_of, read_catalogue, save_catalogue
 from duoscope.data.privacy.erasures import EveryRowErased, Kind, erasures_named, forget_erasures
-from duoscope.data.privacy.pseudonyms import group_aliases
+from duoscope.data.privacy.pseudonyms import group_aliases, key_mark, keys_among, patient_key
 from duoscope.data.privacy.redaction import Redaction
 from duoscope.data.privacy.selection import KnownItems, Selection
 from duoscope.errors import DuoscopeError
@@ -160,7 +160,8 @@ class _Holdings:
             return Selection.look_up(items, groups, self.known, models, copies=copies)
         except DuoscopeError as error:
             unread = [f"{what} could not be read: {reason}" for what, reason in self.failed.items()]
-            raise DuoscopeError("\n".join([str(error), *unread])) from None
+            hidden = [f"{name} has groups under another patient key." for name in _under_another_key(self) if groups]
+            raise DuoscopeError("\n".join([str(error), *unread, *hidden])) from None
 
 
 def _plan(holdings: _Holdings, selection: Selection) -> tuple[PurgeResult, set[str]]:
@@ -168,6 +169,7 @@ def _plan(holdings: _Holdings, selection: Selection) -> tuple[PurgeResult, set[s
     losses = {name: int(selection.rows(catalogue).sum()) for name, catalogue in holdings.indexes.items()}
     contents = selection.contents()
     families = selection.models()
+    by_group = any(request.kind == "group" for request in selection.requests)
     fitted = []
     for stored in holdings.models:
         with holdings.attempting(stored.name):
@@ -182,10 +184,17 @@ def _plan(holdings: _Holdings, selection: Selection) -> tuple[PurgeResult, set[s
         "copies": selection.copies(),
         "versions": {name: count for name, count in losses.items() if count},
         "fitted": fitted,
+        "other_key": _under_another_key(holdings) if by_group else [],
         "failed": dict(holdings.failed),
         "erased": False,
     }
     return plan, families
+
+
+def _under_another_key(holdings: _Holdings) -> list[str]:
+    """Return the versions that hold groups which this workspace's key did not hash."""
+    own = {key_mark(patient_key())}
+    return [name for name, index in holdings.indexes.items() if keys_among(index["group"].unique().to_pylist()) - own]
 
 
 def _note_unfinished(holdings: _Holdings, selection: Selection) -> None:
