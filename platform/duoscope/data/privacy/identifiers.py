@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ from pyarrow import compute
 
 from duoscope.data.privacy.headers import header_kind
 
-Cells = pa.Array | pa.ChunkedArray
+Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 #: One such value is enough: an e-mail address, an absolute path, or a US social security number.
 _ALWAYS = "|".join(
