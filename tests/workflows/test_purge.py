@@ -10,12 +10,14 @@ from typer.testing import CliRunner
 import duoscope
 from duoscope import DuoscopeError
 from duoscope.cli.main import app
+from duoscope.data.privacy.catalogue import with_sources
 from duoscope.evaluation.report.document import Figure, Report, Section, Table
 from duoscope.host.workspace import job_lock
 from duoscope.tracking import registry
 from duoscope.tracking.runs import Run
 from duoscope.workflows.registry.purge import purge, readmit
 from tests.patients import files_with, patient_id, patient_rows, record_number, write_patients
+from tests.stored.workspaces import RELEASES, unpack
 from tests.support import QUICK, check_image, read_rows, write_rows
 
 FIRST = patient_id(0)
@@ -193,3 +195,18 @@ def test_what_promote_cached_and_a_killed_export_left_are_erased(own_home, tmp_p
     (own_home / "exports/note").write_text(str(left.parent))
     purge([], [f"N{FIRST}"])
     assert (files_with(own_home, [digest]), left.exists()) == ([], False)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_patient_is_erased_from_an_earlier_releases_workspace(release, tmp_path, monkeypatch):
+    workspace = unpack(tmp_path / "restored", monkeypatch, release)
+    items = with_sources(duoscope.load("figures:1").index.items)
+    group = items["group"][items["split"].index("test")]
+    theirs = [item for item, owner in zip(items["id"], items["group"], strict=True) if owner == group]
+    assert files_with(workspace.home, [group])
+
+    result = purge([], [group])
+    assert (result["items"], result["erased"]) == (theirs, True)
+    assert files_with(workspace.home, [group, *theirs]) == []
+    others = with_sources(duoscope.load("figures:1").index.items)
+    assert others.table["image"] == items.where([item not in theirs for item in items["id"]]).table["image"]
