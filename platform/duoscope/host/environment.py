@@ -33,6 +33,11 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
                 _withdraw(name, block)
 
 
+def is_overridden(name: str) -> bool:
+    """Whether an open block has set this variable."""
+    return name in _originals
+
+
 def _withdraw(name: str, block: object) -> None:
     del _overrides[name][block]
     remaining = list(_overrides[name].values())

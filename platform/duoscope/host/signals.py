@@ -10,8 +10,8 @@ from typing import Any, Self, TypeVar
 
 Value = TypeVar("Value")
 
-#: Ctrl-C, a scheduler's stop, and a closed terminal.
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+#: Ctrl-C, a scheduler's stop, a closed terminal, and the signal that Ray Tune takes as a request to stop.
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 
 
 def _python_handlers() -> dict[signal.Signals, Any]:
