@@ -17,7 +17,7 @@ from typing import Any
 from duoscope.cluster import ray_internals
 from duoscope.cluster.nodes import on_every_node, shareable_settings
 from duoscope.errors import DuoscopeError
-from duoscope.host.environment import environment as environment
+from duoscope.host.environment import environment
 from duoscope.host.logs import LogStream, logging_to_file
 from duoscope.host.progress import notice, step
 from duoscope.host.signals import keeping_signal_handlers

@@ -18,8 +18,8 @@ SVM_KEYS = {"svm.C", "svm.gamma"}
 class Dimension(Settings):
     """Exactly one of these. A range is its lowest and highest value."""
 
-    #: Each value is tried, in turn; a `choice` is left to the sampler.
     grid: list[Any] | None = Field(None, min_length=1)
+    """Each value is tried, in turn; a `choice` is left to the sampler."""
     choice: list[Any] | None = Field(None, min_length=1)
     uniform: tuple[float, float] | None = None
     log_uniform: tuple[PositiveFloat, PositiveFloat] | None = None
@@ -28,9 +28,9 @@ class Dimension(Settings):
     @model_validator(mode="before")
     @classmethod
     def _hyphen_too(cls, values: Any) -> Any:
-        return (
-            {str(key).replace("-", "_"): value for key, value in values.items()} if isinstance(values, dict) else values
-        )
+        if not isinstance(values, dict):
+            return values
+        return {str(key).replace("-", "_"): value for key, value in values.items()}
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -53,20 +53,25 @@ class Dimension(Settings):
         if self.options or self.integer:
             return list(self.options or self.integer or ())
         assert self.range
-        return [*self.range, self.range[0] + (self.range[1] - self.range[0]) / math.pi]
+        lowest, highest = self.range
+        not_whole = lowest + (highest - lowest) / math.pi
+        return [lowest, highest, not_whole]
 
 
 class Space(Settings):
-    #: Settings for every trial, below those that the user gives.
+    """A space file."""
+
     job: dict[str, Any] = {}
-    #: A job setting's dotted key to its values.
+    """Settings for every trial, below those that the user gives."""
     parameters: dict[str, Dimension] = Field(min_length=1)
-    #: The first trial, which is never pruned. A parameter left out keeps the job's own value.
+    """A job setting's dotted key to its values."""
     baseline: dict[str, Any] = {}
+    """The first trial, which is never pruned. A parameter left out keeps the job's own value."""
 
     @model_validator(mode="after")
     def _baseline_is_in_the_space(self) -> Self:
-        if others := self.baseline.keys() - self.parameters.keys():
+        others = self.baseline.keys() - self.parameters.keys()
+        if others:
             raise ValueError(f"baseline: '{min(others)}' is not one of the parameters")
         return self
 
@@ -76,6 +81,7 @@ class Space(Settings):
         return cls.parse(read_yaml(file), file)
 
     def grid_points(self) -> Iterator[dict[str, Any]]:
+        """Each combination of the `grid` parameters' values. With no such parameter, there is one empty point."""
         grids = {key: dimension.grid for key, dimension in self.parameters.items() if dimension.grid}
         return (dict(zip(grids, values, strict=True)) for values in itertools.product(*grids.values()))
 
@@ -90,20 +96,32 @@ class Space(Settings):
     @property
     def is_svm_search(self) -> bool:
         """Whether `build` can search it by itself, for each feature apart."""
-        return self.parameters.keys() == SVM_KEYS and all(d.grid or d.log_uniform for d in self.parameters.values())
+        if self.parameters.keys() != SVM_KEYS:
+            return False
+        return all(dimension.grid or dimension.log_uniform for dimension in self.parameters.values())
 
 
 def fill_svm_grid(svm: SvmSettings) -> SvmSettings:
     """`svm` with C and gamma taken from its space where they are not set. A range is refined; a list is not."""
     values = svm.model_dump()
-    if svm.C is None or svm.gamma is None:
+    unset = [key for key in ("C", "gamma") if values[key] is None]
+    ranges = 0
+    if unset:
         space = Space.read(svm.space)
         if not space.is_svm_search:
             raise DuoscopeError(f"svm.space: '{svm.space}' must give svm.C and svm.gamma, each as grid or log_uniform.")
-        dimensions = {key: space.parameters[f"svm.{key}"] for key in ("C", "gamma") if values[key] is None}
-        for key, dimension in dimensions.items():
-            low, high = dimension.log_uniform or (1, 1)
-            values[key] = dimension.grid or [low * 4**step for step in range(round(math.log(high / low, 4)) + 1)]
-        if svm.refine is None:
-            values["refine"] = sum(bool(dimension.log_uniform) for dimension in dimensions.values()) == 2
-    return SvmSettings.parse(values | {"refine": bool(values["refine"])})
+        for key in unset:
+            dimension = space.parameters[f"svm.{key}"]
+            if dimension.log_uniform:
+                values[key] = _in_steps_of_four(*dimension.log_uniform)
+                ranges += 1
+            else:
+                values[key] = dimension.grid
+    if svm.refine is None:
+        values["refine"] = ranges == 2
+    return SvmSettings.parse(values)
+
+
+def _in_steps_of_four(lowest: float, highest: float) -> list[float]:
+    steps = round(math.log(highest / lowest, 4))
+    return [lowest * 4**step for step in range(steps + 1)]

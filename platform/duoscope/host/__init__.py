@@ -1,1 +1,1 @@
-"""This machine and process: the workspace folder, progress output, threads and the environment."""
+"""This machine and process: the workspace, output files, progress, logs, threads, signals and the environment."""

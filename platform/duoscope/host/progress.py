@@ -8,8 +8,6 @@ from contextvars import ContextVar
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from duoscope.host.logs import log_to_file as log_to_file
-
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 _hushed = ContextVar("hushed", default=False)

@@ -14,7 +14,8 @@ _MOST_AT_ONCE = 8
 
 def threads() -> int:
     """How many this process may keep busy. Ray tells its workers through OMP_NUM_THREADS."""
-    if (given := os.environ.get("OMP_NUM_THREADS", "")).isdigit() and int(given):
+    given = os.environ.get("OMP_NUM_THREADS", "")
+    if given.isdigit() and int(given):
         return int(given)
     from joblib import cpu_count  # it knows a container's limit
 
@@ -28,5 +29,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 def map_threads(work: Callable[[Any], Result], items: Collection[Any]) -> list[Result]:
-    """For work that releases the interpreter's lock, and does not come back here."""
-    return list((_pool(os.getpid()).map if len(items) > 1 and threads() > 1 else map)(work, items))
+    """`work` of each item, in order. It should release the interpreter's lock, and must not call this itself."""
+    if len(items) < 2 or threads() == 1:
+        return list(map(work, items))
+    return list(_pool(os.getpid()).map(work, items))

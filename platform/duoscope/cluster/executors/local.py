@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from duoscope.networks.training.checkpoint import Checkpoint
     from duoscope.networks.training.plan import Plan
 
+ONE_AT_A_TIME = Placement(concurrency=1, trial={}, worker={})
+
 
 class LocalExecutor(Executor):
     """Runs everything in this process, one thing at a time."""
@@ -39,7 +41,7 @@ class LocalExecutor(Executor):
             yield chunk, function(shared, chunk)
 
     def place_trials(self, demand: TrialDemand) -> Placement:
-        return Placement(concurrency=1, trial={}, worker={})
+        return ONE_AT_A_TIME
 
     def run_trials(self, campaign: Campaign, placement: Placement) -> None:
         for request in iter(campaign.ask, None):

@@ -23,26 +23,27 @@ class TuneJob(Job):
     kind: Literal["tune"] = "tune"
     space: str
     job: dict[str, Any] = {}
-    #: The budget. By default 24 trials, or all of a grid. After `minutes`, no further trial starts.
     trials: int | None = Field(None, ge=1)
+    """The budget. By default 24 trials, or all of a grid. After `minutes`, no further trial starts."""
     minutes: PositiveFloat | None = None
-    #: Of the final classifier, on validation rows.
     metric: Literal["macro_f1", "accuracy"] = "macro_f1"
-    #: Score a network by grouped cross-validation over the train and val rows, which suits a small data set.
+    """Of the final classifier, on validation rows."""
     folds: int | None = Field(None, ge=2, le=20)
+    """Score a network by grouped cross-validation over the train and val rows, which suits a small data set."""
     prune: bool = True
-    #: The best trials, and the baseline, run again with this many fresh seeds. The best on those wins.
     finalists: int = Field(2, ge=1)
+    """The best trials, and the baseline, run again with this many fresh seeds. The best on those wins."""
     recheck: int = Field(3, ge=0)
-    #: Where there are GPUs: a trial's share of one. By default all of one for a timm encoder, else a quarter.
     gpus: float | None = Field(None, gt=0, le=1)
+    """Where there are GPUs: a trial's share of one. By default all of one for a timm encoder, else a quarter."""
 
     @classmethod
     def gather(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         """`values` with the keys that are a trial's, not the campaign's, moved under `job`."""
-        theirs = {key for kind in _TRIAL_JOBS.values() for key in kind.model_fields} - cls.model_fields.keys()
-        own = {key: value for key, value in values.items() if key not in theirs}
-        return assign(own, {"job": {key: values[key] for key in theirs & values.keys()}})
+        trial_keys = (BuildJob.model_fields.keys() | TrainJob.model_fields.keys()) - cls.model_fields.keys()
+        for_campaign = {key: value for key, value in values.items() if key not in trial_keys}
+        for_trials = {key: value for key, value in values.items() if key in trial_keys}
+        return assign(for_campaign, {"job": for_trials})
 
     @classmethod
     def anchor(cls, values: Mapping[str, Any], folder: Any) -> dict[str, Any]:
@@ -55,15 +56,21 @@ class TuneJob(Job):
     def parse(cls, values: Mapping[str, Any], file: Any = None) -> Self:
         values = cls.gather(values)
         if isinstance(values.get("space"), str):
-            given = assign({}, Space.read(values["space"]).job)
-            kind = {"job.kind": given.pop("kind")} if "kind" in given else {}
-            values = assign(assign(cls.anchor(given, find_preset(values["space"], "tune_spaces").parent), kind), values)
+            values = assign(cls._defaults_from(values["space"]), values)
         job = super().parse(values, file)
         job.check_space()
         return job
 
+    @classmethod
+    def _defaults_from(cls, space: str) -> dict[str, Any]:
+        """The `job` section of a space file, with its paths relative to that file."""
+        given = assign({}, Space.read(space).job)
+        # There, `kind` is that of the trials, and not the campaign's.
+        trial_kind = {"job.kind": given.pop("kind")} if "kind" in given else {}
+        return assign(cls.anchor(given, find_preset(space, "tune_spaces").parent), trial_kind)
+
     def trial(self, values: Mapping[str, Any], seed: int | None = None) -> BuildJob | TrainJob:
-        """The job of a trial with these parameter `values`."""
+        """The job of a trial with these parameter `values`, and with the campaign's seed unless one is given."""
         kind = self.job.get("kind", "train")
         if kind not in _TRIAL_JOBS:
             raise DuoscopeError(f"{self.space}: a trial is a `build` or a `train`, not '{kind}'.")

@@ -12,7 +12,7 @@ import pyarrow as pa
 from duoscope.cluster.executors.base import Executor
 from duoscope.cluster.executors.choice import choose_executor
 from duoscope.cluster.executors.workload import Workload
-from duoscope.data.inputs import Item, expanded, list_inputs
+from duoscope.data.inputs import Input, Slices, expanded, list_inputs
 from duoscope.errors import DuoscopeError
 from duoscope.host.outputs import output_file
 from duoscope.host.progress import notice, step
@@ -66,7 +66,7 @@ def classify_to_file(model: Model, inputs: Sequence[str], out: Path, *, force: b
     return result
 
 
-def _list_items(inputs: Sequence[str]) -> list[Item]:
+def _list_items(inputs: Sequence[str]) -> list[Input]:
     """With absolute paths, because a worker has another working folder."""
     return [
         (name, absolute(image) if isinstance(image, str) else image, text)
@@ -74,12 +74,16 @@ def _list_items(inputs: Sequence[str]) -> list[Item]:
     ]
 
 
-def _first_file(items: list[Item]) -> str | None:
+def _first_file(items: list[Input]) -> str | None:
     """The first image's file, without any place within it."""
-    return next((image.partition("#")[0] for _, image, _ in items if isinstance(image, str)), None)
+    for _, image, _ in items:
+        location = image.items[0][1] if isinstance(image, Slices) else image
+        if isinstance(location, str):
+            return location.partition("#")[0]
+    return None
 
 
-def _classify_all(model: Model, items: list[Item], executor: Executor) -> Iterator[list[Row]]:
+def _classify_all(model: Model, items: list[Input], executor: Executor) -> Iterator[list[Row]]:
     """Each chunk's rows, in order."""
     chunks = [items[start : start + _ITEMS_A_CHUNK] for start in range(0, len(items), _ITEMS_A_CHUNK)]
     gpu = False
@@ -92,7 +96,7 @@ def _classify_all(model: Model, items: list[Item], executor: Executor) -> Iterat
             advance(len(chunk))
 
 
-def _classify_chunk(model: Model, items: list[Item]) -> list[Row]:
+def _classify_chunk(model: Model, items: list[Input]) -> list[Row]:
     """A chunk that fails is halved, until the items that cannot be read stand alone."""
     try:
         answers = model.classify_items([frame for item in items for frame in expanded(item)])

@@ -142,33 +142,3 @@ def _calibrated_scorer(
         perturbed_novelty.append(scorer.novelty(perturbed[perturbed_folds == fold]))
     scorer = NoveltyScorer.fit(clean, perturbed)
     return scorer.calibrated(np.concatenate(clean_novelty), np.concatenate(perturbed_novelty))
-
-
-class SvmTraining:
-    """The steps above as one object, until `build` calls them itself."""
-
-    def __init__(self, collection: Any, job: BuildJob, seen: Any) -> None:
-        from duoscope.workflows.build.training_rows import select_training_rows
-
-        self.job, self.selected = job, select_training_rows(collection, job, seen)
-        self.mask, self.notes, self.fold_count = self.selected.mask, self.selected.notes, self.selected.fold_count
-        self.on_ray = Workload(svm_rows=len(self.selected)).needs_ray()
-
-    def familiarity(self, extraction: Extraction, features: Any) -> Any:
-        return fit_ood_detector(self.selected, extraction, features)
-
-    def prepare(self, features: Any, vectors: Vectors) -> None:
-        self.ensemble = prepare_ensemble(self.selected, self.job, features, vectors)
-
-    def search(self, run: Any, folder: Any) -> int:
-        from duoscope.cluster.executors.choice import choose_executor
-
-        with choose_executor(Workload(svm_rows=len(self.selected))) as executor:
-            self.found = search_settings(self.ensemble, self.selected, self.job.svm, executor, SvmJournal(folder, run))
-        self.surfaces, self.chosen = self.found.surfaces, self.found.chosen
-        return self.found.trials
-
-    def fit(self) -> dict[int, np.ndarray]:
-        fitted = fit_ensemble(self.ensemble, self.selected, self.job.svm, self.found)
-        self.scores = fitted.scores
-        return fitted.probabilities

@@ -7,10 +7,11 @@ from typing import Any, NotRequired, TypedDict
 
 from duoscope.cluster.jobs import Cluster, JobStatus, is_report
 from duoscope.cluster.nodes import shareable_settings
-from duoscope.config.settings import Settings, read_yaml
+from duoscope.config.settings import read_yaml
 from duoscope.errors import DuoscopeError
 from duoscope.host.progress import notice, step
 from duoscope.workflows.cluster.checks import CheckResult, refuse, versions
+from duoscope.workflows.jobs import AnyJob
 
 
 class Submission(TypedDict):
@@ -26,12 +27,12 @@ class Submission(TypedDict):
     check: NotRequired[dict[str, bool]]
 
 
-def make_submission(job: Settings | None, defaults: Mapping[str, str] = {}) -> Submission:
+def make_submission(job: "AnyJob | None", defaults: Mapping[str, str] = {}) -> Submission:
     """A space file is part of the job, so it goes along. No other file does."""
     submission = Submission(job=None, spaces={}, defaults=shareable_settings() | dict(defaults))
     if job is None:
         return submission
-    settings = job.model_dump(mode="json", exclude_unset=True) | job.model_dump(include={"kind"})
+    settings = job.model_dump(mode="json", exclude_unset=True) | {"kind": job.kind}
     # A `tune` names a space, and so may a `build`, by itself or as the trial of a `tune`.
     for section in (settings, settings.get("svm"), settings.get("job", {}).get("svm")):
         if section and Path(section.get("space", "")).is_file():
@@ -80,14 +81,14 @@ def _run_briefly(cluster: Cluster, submission: Submission) -> tuple[JobStatus, l
 
 
 def submit(
-    job: Settings, address: str | None, defaults: Mapping[str, str] = {}, *, wait: bool = True
+    job: AnyJob, address: str | None, defaults: Mapping[str, str] = {}, *, wait: bool = True
 ) -> dict[str, Any]:
     """The job's status, with its result once it has ended. Interrupting this leaves the job running."""
     cluster = Cluster(address)
     submission = make_submission(job, defaults)
     refuse(check(cluster, submission))
     settings = job.model_dump()
-    job_id = cluster.submit(submission, {"kind": settings["kind"], "name": settings.get("name") or settings["model"]})
+    job_id = cluster.submit(submission, {"kind": job.kind, "name": settings.get("name") or settings["model"]})
     notice(f"Submitted {job_id}. To stop it: duoscope jobs stop {job_id} --address {cluster.address}")
     if wait:
         try:

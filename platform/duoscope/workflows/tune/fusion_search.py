@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from duoscope.cluster.executors.campaign import Result
-from duoscope.cluster.executors.local import LocalExecutor
-from duoscope.cluster.placement import Placement
+from duoscope.cluster.executors.local import ONE_AT_A_TIME, LocalExecutor
 from duoscope.config.jobs.build import BuildJob
 from duoscope.config.jobs.tune import TuneJob
 from duoscope.config.search import BlendSettings
@@ -24,10 +23,10 @@ from duoscope.results.trial import CampaignSummary, Trial, shown
 from duoscope.storage.job_storage import Folder
 from duoscope.storage.model_format import fingerprint
 from duoscope.tracking.runs import Run
+from duoscope.workflows.build.prepare import JudgedTopics
 from duoscope.workflows.tune.campaign import UNLIMITED, SearchPlan, SettingsCampaign
 from duoscope.workflows.tune.journal import Journal
 
-JudgedTopics = tuple[list[Topic], Judgments]
 _USUAL_TRIALS = 60
 _FEWEST_FAMILIES = 6
 
@@ -98,7 +97,7 @@ class FusionSearch:
             Journal(folder, run, "map"),
         )
         with step("Tuning the fusion"):  # a trial takes less time than sending the index to a worker would
-            LocalExecutor().run_trials(campaign, Placement(concurrency=1, trial={}, worker={}))
+            LocalExecutor().run_trials(campaign, ONE_AT_A_TIME)
         self._summarise(campaign, _TopicScorer(pipeline, runs, held_out), len(chosen_on[0]))
         pipeline.blend = self._blend_of(campaign.winner())
         return held_out

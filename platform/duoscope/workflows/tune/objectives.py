@@ -24,8 +24,9 @@ from duoscope.evaluation.report.document import Section
 from duoscope.storage.job_storage import Folder
 from duoscope.storage.model_format import fingerprint
 from duoscope.tracking.runs import Run
-from duoscope.workflows.build.build import Build, build
+from duoscope.workflows.build.build import build
 from duoscope.workflows.build.fit_svms import fit_ensemble, prepare_ensemble, search_settings
+from duoscope.workflows.build.prepare import prepare_build
 from duoscope.workflows.build.training_rows import TrainingRows
 from duoscope.workflows.tune.campaign import TrialRun
 
@@ -149,7 +150,7 @@ class PipelineObjective(JobObjective):
     def __init__(self, job: TuneJob, baseline: BuildJob) -> None:
         super().__init__(job)
         self._loaded = load_collection(job.data)
-        self._inputs = Build(baseline, self._loaded)
+        self._inputs = prepare_build(baseline, self._loaded)
         if self._inputs.training is None:
             raise DuoscopeError(f"{self._loaded.source} has no labels to tune for.")
         self.collection = self._inputs.collection
@@ -163,19 +164,19 @@ class PipelineObjective(JobObjective):
         fill_cache(self._inputs.extraction, executor=executor)
 
     def work(self, run: TrialRun, placement: Placement) -> TrialWork:
-        inputs = Build(self._job_with(BuildJob, run.trial.values, run.fresh_seed), self._loaded)
+        inputs = prepare_build(self._job_with(BuildJob, run.trial.values, run.fresh_seed), self._loaded)
         assert inputs.training
         fill_cache(inputs.extraction, executor=_WHILE_TRIALS_RUN)
         features = inputs.fit_features()
         vectors = inputs.extraction.vectors(features.values())
-        ensemble = prepare_ensemble(inputs.training.selected, inputs.job, features, vectors)
-        return _PipelineTrial(ensemble, inputs.training.selected, inputs.job.svm, self.job.metric)
+        ensemble = prepare_ensemble(inputs.training, inputs.job, features, vectors)
+        return _PipelineTrial(ensemble, inputs.training, inputs.job.svm, self.job.metric)
 
     def publish(
         self, values: dict[str, Any], weights: Folder, run: Run, preface: Sequence[Section], executor: Executor
     ) -> Published:
         job = self._job_with(BuildJob, values)
-        return Published(build(job, run, preface), Build(job, self._loaded).job)
+        return Published(build(job, run, preface), prepare_build(job, self._loaded).job)
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from duoscope.cluster.executors.base import Executor
 from duoscope.cluster.executors.choice import choose_executor
@@ -14,6 +14,7 @@ from duoscope.config.space import Space
 from duoscope.evaluation.report.campaign_sections import campaign_sections, verdict
 from duoscope.evaluation.report.document import Section
 from duoscope.host.progress import notice
+from duoscope.results.jobs import TuneResult
 from duoscope.results.trial import CampaignSummary
 from duoscope.storage.model_format import fingerprint
 from duoscope.tracking.runs import Run
@@ -30,7 +31,8 @@ from duoscope.workflows.tune.sampling import importances
 _USUAL_TRIALS = 24
 
 
-def tune(job: TuneJob) -> dict[str, Any]:
+def tune(job: TuneJob) -> TuneResult:
+    """Run the kind of search that the job's space calls for."""
     space = Space.read(job.space)
     if space.is_svm_search:
         return _tune_svms(job)
@@ -39,7 +41,7 @@ def tune(job: TuneJob) -> dict[str, Any]:
     return _tune_whole_jobs(job, space)
 
 
-def _tune_whole_jobs(job: TuneJob, space: Space) -> dict[str, Any]:
+def _tune_whole_jobs(job: TuneJob, space: Space) -> TuneResult:
     """Each trial is a training or a build."""
     baseline = job.trial(space.baseline)
     objective = PipelineObjective(job, baseline) if isinstance(baseline, BuildJob) else NetworkObjective(job, baseline)
@@ -56,7 +58,7 @@ def _tune_whole_jobs(job: TuneJob, space: Space) -> dict[str, Any]:
         preface = _report_sections(campaign)
         published = objective.publish(winner.values, campaign.journal.weights(winner), run, preface, executor)
         job_file = _attach_winner(run, published.job)
-        return {**published.result, **_summary(campaign), "run_id": run.id, "job_file": job_file}
+        return cast(TuneResult, {**published.result, **_summary(campaign), "run_id": run.id, "job_file": job_file})
 
 
 def _plan(job: TuneJob, space: Space, objective: JobObjective) -> SearchPlan:
@@ -122,17 +124,17 @@ def _summary(campaign: SettingsCampaign) -> CampaignSummary:
     )
 
 
-def _tune_svms(job: TuneJob) -> dict[str, Any]:
+def _tune_svms(job: TuneJob) -> TuneResult:
     """This is the search that `build` runs, for each feature apart. It ends when it has found the best."""
     if job.trials or job.minutes:
         notice("The search of C and gamma has no budget: it ends by itself.")
     build_job = job.trial({"svm.space": job.space})
     assert isinstance(build_job, BuildJob)
     built = build(build_job)
-    return {**built, "job_file": _attach_winner(Run.find(built["run_id"]), build_job)}
+    return cast(TuneResult, {**built, "job_file": _attach_winner(Run.find(built["run_id"]), build_job)})
 
 
-def _tune_fusion(job: TuneJob, space: Space) -> dict[str, Any]:
+def _tune_fusion(job: TuneJob, space: Space) -> TuneResult:
     """One build, whose fusion is tuned once its index is made."""
     baseline = job.trial(space.baseline)
     assert isinstance(baseline, BuildJob)
@@ -141,7 +143,7 @@ def _tune_fusion(job: TuneJob, space: Space) -> dict[str, Any]:
     best = search.summary["best"]
     run = Run.find(built["run_id"])
     run.log({"best": best})
-    return {**built, **search.summary, "job_file": _attach_winner(run, job.trial(best))}
+    return cast(TuneResult, {**built, **search.summary, "job_file": _attach_winner(run, job.trial(best))})
 
 
 def _attach_winner(run: Run, job: BuildJob | TrainJob) -> str:
