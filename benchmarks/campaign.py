@@ -20,7 +20,7 @@ import duoscope
 from duoscope.cluster.runtime import quietly, runtime
 from duoscope.config.space import Space
 from duoscope.workflows.jobs import make_job
-from duoscope.workflows.train.prepare import Study
+from duoscope.workflows.train.prepare import TrainingData
 
 
 def usual_trial(config: dict[str, Any], plan: Any, paths: list[list[str]]) -> dict[str, float]:
@@ -97,7 +97,7 @@ def main() -> None:
             lambda: duoscope.tune(data, "ours", "dual-stream-loss", trials=arguments.trials, recheck=0, **settings)
         )
         job: Any = make_job({"kind": "train", "name": "usual", "data": data, "model": "dual-stream", **settings})
-        study = Study(job)
+        study = TrainingData(job)
         inputs = study.prepare(job).plan, [study.train["image"], study.val["image"]]
         space = {
             key: tune.loguniform(*one.log_uniform) for key, one in Space.read("dual-stream-loss").parameters.items()

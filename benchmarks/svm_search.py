@@ -17,6 +17,7 @@ from duoscope.classify.svm.distances import Scaler
 from duoscope.classify.svm.machine import SvmProblem
 from duoscope.classify.svm.selection import Surface, SvmSearch, best_setting
 from duoscope.cluster.executors.extract import fill_cache
+from duoscope.cluster.executors.on_ray import RayExecutor
 from duoscope.cluster.runtime import runtime
 from duoscope.config.space import fill_svm_grid
 from duoscope.data.images.decode import Preprocessing
@@ -24,7 +25,8 @@ from duoscope.data.load import load_collection
 from duoscope.data.splits import SplitRecord, assign_splits
 from duoscope.features.extraction import Extraction
 from duoscope.features.registry import feature_class
-from duoscope.workflows.build.fit_svms import SvmTraining
+from duoscope.workflows.build.svm_search import SvmCampaign
+from duoscope.workflows.build.training_rows import select_training_rows
 from duoscope.workflows.jobs import make_job
 
 SAME_GRID = [0.25, 0.5, 1, 2, 4], [0.5, 2, 8, 32, 128]
@@ -34,9 +36,10 @@ USUAL_GRID = [2.0**power for power in range(-15, 4, 2)], [2.0**power for power i
 def problems_of(job: Any) -> dict[str, SvmProblem]:
     collection = assign_splits(load_collection(job.data), job.data, SplitRecord())
     collection = collection.where(collection.in_split("train"))
-    training = SvmTraining(collection, job, SplitRecord())
+    training = select_training_rows(collection, job, SplitRecord())
     features = [feature_class(name).configure(name, job) for name in job.features]
-    fill_cache(extraction := Extraction(collection, features, Preprocessing()))
+    extraction = Extraction(collection, features, Preprocessing())
+    fill_cache(extraction)
     vectors = extraction.vectors([extraction.fit(feature, training.mask, job.seed) for feature in features])
     return {
         name: SvmProblem([Scaler.fit(matrix)(matrix)], training.labels)
@@ -55,10 +58,10 @@ def grid_search(problem: SvmProblem, gammas: list[float], costs: list[float]) ->
 
 
 def search(problems: dict[str, SvmProblem], gammas: Any, costs: Any, refine: bool) -> dict[str, Any]:
-    from duoscope.cluster.executors.svm_search import search_svms
-
     searches = {name: SvmSearch(name, gammas, costs, one.scored_folds, refine) for name, one in problems.items()}
-    search_svms(problems, searches, lambda *_: None)
+    campaign = SvmCampaign(problems, searches)
+    with RayExecutor() as executor:
+        executor.run_trials(campaign, executor.place_trials(campaign.demand))
     return {name: one.surface for name, one in searches.items()}
 
 

@@ -14,6 +14,7 @@ import pytest
 
 from tests.support import QUICK_FLAGS, chromium, flags, read_rows, write_rows
 
+pytestmark = pytest.mark.services
 SMALL = {
     "model": "pixel",
     "network.height": 16,
@@ -55,14 +56,15 @@ def session(tmp_path_factory, phantoms, weights):
         ([*duoscope, "demo"], None),
         (
             [*duoscope, "build", many, "--name", "stopped", "--features", "cld,text", *QUICK_FLAGS],
-            "Encoding",
+            "Starting Ray",
         ),
         ([*duoscope, "train", str(phantoms), "--name", "two", "--workers", "2", *flags(SMALL)], "epoch 9/"),
         (["-c", PROGRAM, many, str(weights)], None),
         ([*duoscope, "serve", "imported"], "Serving"),
     ]
     # None of the variables of CI or pytest, which switch MLflow's telemetry off by themselves.
-    environment = {"PATH": os.environ["PATH"], "HOME": str(folder / "home")}
+    environment = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
+    environment["HOME"] = str(folder / "home")
     script = Path(__file__).with_name("sealed_session.py")
     done = subprocess.run(
         [*unshare, sys.executable, script, folder, json.dumps(commands), read_rows(phantoms)[0]["image"], chromium()],
@@ -102,7 +104,9 @@ def test_nothing_tries_to_reach_another_address(session):
     sent = [line for line in calls if " bind(" not in line]
     assert len(sent) > 20
     for line in sent:
-        assert all(map(is_loopback, re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', line))), line
+        addresses = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', line)
+        assert addresses, f"no address was found in: {line}"
+        assert all(map(is_loopback, addresses)), line
         assert "htons(53)" not in line, "a name was looked up"
 
 

@@ -1,5 +1,6 @@
 """Through `duoscope submit`, on a head and two worker nodes that share no disk. Run by `make test-cluster`."""
 
+import itertools
 import json
 import os
 import re
@@ -64,9 +65,11 @@ def whole(network):
 
 
 class Submitted:
+    numbers = itertools.count()
+
     def __init__(self, job):
         Path("job.yaml").write_text(yaml.safe_dump(job))
-        self.log = Path("submit.log")
+        self.log = Path(f"submit-{next(self.numbers)}.log")
         with self.log.open("w") as log:
             arguments = [*DUOSCOPE, "submit", "job.yaml", *AT, "--json"]
             self.process = subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=log, text=True)
@@ -123,7 +126,7 @@ def test_a_build_that_loses_a_node_twice_gives_one_machines_predictions(network,
     job.until(lambda: network.processes_of("worker-a", "ray::_run"))
     network.kill("worker-a")
     network.start_node("worker-a", "--num-cpus 1")
-    network.kill(job.until(lambda: [name for name in WORKERS if network.processes_of(name, "ray::_CrossVal")])[-1])
+    network.kill(job.until(lambda: [name for name in WORKERS if network.processes_of(name, "ray::TrialActor")])[-1])
     result = job.end()
 
     run, trials = only_run("figures")
@@ -252,6 +255,9 @@ def test_replicas_on_two_nodes_serve_a_model_from_the_registry(network, register
         )
 
     wait_until(lambda: len(answering()) == 2, 40)
+    second = Submitted({"kind": "serve", "model": "served:1", "host": HEAD})
+    assert "Another `duoscope serve` is running" in second.end(2)["error"]
+    assert http.get("/v1/model", auth=("", key)).json()["model"] == "served:1"
     command_json("jobs", "stop", job.until(r"Submitted (\S+)\.")[1], *AT)
     job.end(130)
     assert not answers(f"http://{HEAD}:8000/healthz")

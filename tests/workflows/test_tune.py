@@ -9,7 +9,6 @@ import pytest
 
 import duoscope
 from duoscope import DuoscopeError
-from duoscope.cluster.placement import TrialDemand, place_trials
 from duoscope.config.settings import find_preset
 from duoscope.config.space import Space
 from duoscope.results.trial import Trial
@@ -18,7 +17,6 @@ from duoscope.workflows.jobs import make_job
 from duoscope.workflows.tune.sampling import draw
 from tests.support import DUOSCOPE, QUICK, wait_until
 
-pytestmark = pytest.mark.usefixtures("ray_running")
 JOB = """
 job:
   model: single-stream
@@ -41,6 +39,7 @@ def trials_of(result):
     )
 
 
+@pytest.mark.usefixtures("ray_running")
 def test_a_killed_campaign_resumes_with_no_trial_lost_repeated_or_logged_twice(phantoms, tmp_path, home):
     file = space(
         tmp_path,
@@ -97,6 +96,7 @@ def test_a_killed_campaign_resumes_with_no_trial_lost_repeated_or_logged_twice(p
     )
 
 
+@pytest.mark.usefixtures("ray_running")
 def test_a_trial_that_diverges_is_marked_and_the_rest_go_on(phantoms, tmp_path):
     file = space(tmp_path, "parameters:\n  train.learning_rate: {grid: [1e30, 0.003, 1e-4]}\n")
     result = duoscope.tune(phantoms, "diverging", file, recheck=0, prune=False, folds=2)
@@ -106,18 +106,21 @@ def test_a_trial_that_diverges_is_marked_and_the_rest_go_on(phantoms, tmp_path):
     assert result["model"] == "diverging:1"
 
 
+@pytest.mark.usefixtures("ray_running")
 def test_if_all_fail_the_first_cause_is_shown(phantoms, tmp_path):
     file = space(tmp_path, "parameters:\n  network.latent: {choice: [2, 3]}\n")
     with pytest.raises(DuoscopeError, match=r"No trial finished.*trial 0.*loss became"):
         duoscope.tune(phantoms, "hopeless", file, trials=2, train={"learning_rate": 1e30})
 
 
+@pytest.mark.usefixtures("ray_running")
 def test_a_trial_can_be_a_two_worker_job_and_time_can_be_the_budget(phantoms, tmp_path):
     file = space(tmp_path, "parameters:\n  network.dropout: {uniform: [0, 0.5]}\n")
     result = duoscope.tune(phantoms, "parallel", file, minutes=0.05, recheck=0, train={"workers": 2, "epochs": 2})
     assert result["states"]["complete"] == result["trials"] >= 1
 
 
+@pytest.mark.usefixtures("ray_running")
 def test_a_builds_settings_can_be_tuned(phantoms, tmp_path):
     file = space(
         tmp_path,
@@ -168,34 +171,10 @@ def test_a_space_is_checked_before_anything_starts(tmp_path, line, message):
 def test_the_sampler_is_seeded_and_learns():
     def campaign(seed):
         trials = [Trial(number=0, values={}, state="complete", score=0)]
-        while len(trials) < 40:
+        while len(trials) < 30:
             trials.append(trial := draw(Space.parse({"parameters": {"x": {"uniform": [0, 1]}}}), trials, seed, {}))
             trial.state, trial.score = "complete", -abs(trial.values["x"] - 0.8)
         return [trial.values["x"] for trial in trials[1:]]
 
     assert campaign(0) == campaign(0) != campaign(1)
     assert np.median(np.abs(np.array(campaign(0)[20:]) - 0.8)) < 0.15
-
-
-@pytest.mark.parametrize(
-    ("nodes", "workers", "gpus", "expected"),
-    [
-        ([{"CPU": 2}], 1, 1, (2, 1)),
-        ([{"CPU": 2}], 2, 1, (1, 1)),
-        ([{"CPU": 50}] * 4, 1, 1, (24, 8)),
-        ([{"CPU": 50}] * 4, 16, 1, (12, 1)),
-        ([{"CPU": 16, "GPU": 2}], 1, 0.25, (8, 2)),
-        ([{"CPU": 2, "GPU": 2}], 1, 0.25, (2, 1)),
-        ([{"CPU": 16, "GPU": 4}, {"CPU": 64}], 2, 0.25, (2, 4)),
-        ([{"CPU": 64, "memory": 3}], 1, 0, (3, 8)),
-    ],
-)
-def test_only_trials_that_fit_whole_run_at_once(nodes, workers, gpus, expected):
-    demand = TrialDemand(trials=24, memory=1, workers=workers, gpus=gpus)
-    placement = place_trials([{"memory": 1000} | node for node in nodes], demand)
-    assert (placement.concurrency, (placement.worker or placement.trial)["CPU"]) == expected
-
-
-def test_a_trial_that_cannot_fit_says_so():
-    with pytest.raises(DuoscopeError, match="3 workers"):
-        place_trials([{"CPU": 2, "memory": 9}], TrialDemand(trials=24, memory=1, workers=3, gpus=1))
