@@ -34,7 +34,7 @@ def carry_out(submission: Submission) -> Mapping[str, Any]:
     job = make_job(submission["job"]) if submission["job"] else None
     if "check" in submission:
         return _check(job, submission["check"])
-    from duoscope.tracking.registry import leaving_no_downloads
+    from duoscope.tracking.versions import leaving_no_downloads
 
     assert job
     with runtime(), leaving_no_downloads():  # a purge from another machine would not reach them

@@ -30,7 +30,7 @@ from duoscope.host.signals import keeping_signal_handlers
 from duoscope.networks.training.checkpoint import Checkpoint
 from duoscope.networks.training.distributed import keep_freed_memory
 from duoscope.networks.training.plan import Plan
-from duoscope.storage.files import filesystem
+from duoscope.storage.filesystems import filesystem
 from duoscope.storage.job_storage import Folder
 
 

@@ -14,6 +14,7 @@ from urllib.error import HTTPError
 
 from duoscope.errors import DuoscopeError, redacted
 from duoscope.storage import files
+from duoscope.storage.filesystems import is_remote
 from duoscope.storage.job_storage import VARIABLE, Folder, storage
 
 _LIBRARIES = "torch torchvision timm sklearn numba mlflow pyarrow optuna PIL pydicom fastapi onnxruntime Stemmer"
@@ -67,7 +68,7 @@ def data_is_there(location: str) -> CheckResult:
             raise DuoscopeError(f"{location} is not there")
         return location
 
-    if files.is_remote(location):
+    if is_remote(location):
         mend = "Check the address, and give the node AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
     else:
         mend = "Put it in S3 and give an s3:// address, or mount it at this path on every node."

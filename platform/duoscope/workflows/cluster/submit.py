@@ -80,9 +80,7 @@ def _run_briefly(cluster: Cluster, submission: Submission) -> tuple[JobStatus, l
     return status, log
 
 
-def submit(
-    job: AnyJob, address: str | None, defaults: Mapping[str, str] = {}, *, wait: bool = True
-) -> dict[str, Any]:
+def submit(job: AnyJob, address: str | None, defaults: Mapping[str, str] = {}, *, wait: bool = True) -> dict[str, Any]:
     """The job's status, with its result once it has ended. Interrupting this leaves the job running."""
     cluster = Cluster(address)
     submission = make_submission(job, defaults)
