@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from duoscope.config.jobs.base import DataSettings
 from duoscope.config.settings import assign
+from duoscope.host.isolation import keeping_host_settings
 from duoscope.host.workspace import disk_errors
 from duoscope.results.jobs import BuildResult, TrainResult, TuneResult
 from duoscope.results.metrics import EmbedResult, EvaluateResult
@@ -39,6 +40,7 @@ def index(model: str | Path, data: str | Path | None = None, name: str | None = 
     return cast(IndexResult, run(None, kind="index", model=reference, name=name, **_with_data(data, settings)))
 
 
+@keeping_host_settings()
 def run(job: str | Path | None, /, **settings: Any) -> "JobResult":
     """Run a job file or preset, with `settings` in place of its own."""
     from duoscope.workflows.jobs import make_job, run_job
@@ -46,6 +48,7 @@ def run(job: str | Path | None, /, **settings: Any) -> "JobResult":
     return run_job(make_job(settings, job))
 
 
+@keeping_host_settings()
 def inspect(data: str | Path, **settings: Any) -> Any:
     """What would be read from `data`, and every problem. `settings` are those of a job's `data`."""
     from duoscope.workflows.apply.inspect import inspect
@@ -54,6 +57,7 @@ def inspect(data: str | Path, **settings: Any) -> Any:
         return inspect(_data_settings(data, settings))
 
 
+@keeping_host_settings()
 def embed(model: str | Path, data: str | Path, out: str | Path, *, force: bool = False, **settings: Any) -> EmbedResult:
     """Write the vectors of `data`'s items to the Parquet file `out`. `settings` are those of a job's `data`.
 
@@ -65,6 +69,7 @@ def embed(model: str | Path, data: str | Path, out: str | Path, *, force: bool =
     return embed(model, _data_settings(data, settings), Path(out), force=force)
 
 
+@keeping_host_settings()
 def evaluate(model: str | Path, data: str | Path | None = None, **settings: Any) -> EvaluateResult:
     """Metrics and a report on `data`'s test rows, or on the model's own, and on `topics` with their `qrels`."""
     from duoscope.config.jobs.evaluate import Evaluation
@@ -75,6 +80,7 @@ def evaluate(model: str | Path, data: str | Path | None = None, **settings: Any)
     return evaluate(model, evaluation)
 
 
+@keeping_host_settings()
 def load(model: str | Path, threshold: float | None = None) -> "Model":
     """Open `NAME`, `NAME:3`, `NAME@alias` or an exported folder, to `classify` and `search` with it.
 
