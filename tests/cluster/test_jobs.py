@@ -7,6 +7,7 @@ import pytest
 
 from duoscope import DuoscopeError
 from duoscope.cluster.jobs import Cluster
+from duoscope.cluster.ray_internals import forget_auth_token
 from tests.support import free_port
 
 pytestmark = pytest.mark.services
@@ -62,9 +63,11 @@ class Dashboard:
 
 
 @pytest.fixture
-def dashboard():
+def dashboard(monkeypatch):
     from aiohttp import web
 
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "a token for the stand-in")
+    forget_auth_token()
     dashboard = Dashboard()
     app = web.Application()
     app.router.add_get("/api/version", dashboard.version)
@@ -84,6 +87,7 @@ def dashboard():
     loop.call_soon_threadsafe(loop.stop)
     serving.join()
     loop.close()
+    forget_auth_token()
 
 
 def test_each_line_comes_once_and_whole_across_a_lost_connection(dashboard):
