@@ -97,7 +97,8 @@ def test_the_fusion_is_tuned_on_some_topics_and_reported_on_the_others(phantoms,
     rows, words = read_rows(phantoms), ["cyst", "nodule", "calcification", "small", "round", "solitary"]
     topics = [{"id": n, "text": words[n % 6], "images": rows[n]["image"]} for n in range(12)]
     judged = [f"{n} 0 {row['id']} {int(row['label'] == rows[n]['label'])}\n" for n in range(12) for row in rows]
-    (qrels := tmp_path / "qrels.txt").write_text("".join(judged))
+    qrels = tmp_path / "qrels.txt"
+    qrels.write_text("".join(judged))
     settings = {"features": "cld,text", "topics": write_rows(tmp_path / "topics.csv", topics), "qrels": qrels, **QUICK}
     result = duoscope.tune(phantoms, "fused", "fusion", trials=12, **settings)
     assert (result["trials"], result["retrieval"]["topics"]) == (12, 4)

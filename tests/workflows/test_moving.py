@@ -46,11 +46,13 @@ def test_a_releases_workspace_answers_as_it_did_and_can_be_built_on_elsewhere(re
     assert not Path(f"/tmp/duoscope-{release}").exists()
 
 
-def test_nothing_done_in_a_copy_touches_the_original(tmp_path, monkeypatch):
+@pytest.mark.parametrize("store_is_named", [False, True])
+def test_nothing_done_in_a_copy_touches_the_original(store_is_named, tmp_path, monkeypatch):
     original = unpack(tmp_path, monkeypatch)
     duoscope.build(original.manifest, "figures", **TINY_BUILD)
     before = contents(original.home)
     monkeypatch.setenv("DUOSCOPE_HOME", str(shutil.copytree(original.home, tmp_path / "copy")))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/copy/mlflow.db" if store_is_named else "")
 
     assert Path(duoscope.evaluate("figures:3")["report"]).is_relative_to(tmp_path / "copy")
     delete("figures:2")
@@ -60,6 +62,7 @@ def test_nothing_done_in_a_copy_touches_the_original(tmp_path, monkeypatch):
 
     assert contents(original.home) == before
     monkeypatch.setenv("DUOSCOPE_HOME", str(original.home))
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
     assert [len(duoscope.load(f"figures:{number}").index) for number in (1, 2, 3)] == [32, 31, 32]
 
 

@@ -10,7 +10,6 @@ from duoscope.config.jobs.base import DataSettings
 from duoscope.data.load import load_collection
 from duoscope.storage import lease
 from duoscope.tracking import registry
-from duoscope.tracking.runs import Run
 from duoscope.tracking.store import client
 from duoscope.workflows.registry.promotion import delete
 from duoscope.workflows.resuming import resumable_run
@@ -66,14 +65,19 @@ def test_two_machines_on_one_storage_keep_out_of_each_others_progress(workspace,
 
 
 def test_a_job_killed_just_after_registering_keeps_its_one_version(workspace, monkeypatch):
-    def killed(*arguments):
+    register = registry.register
+
+    def register_and_be_killed(*arguments):
+        register(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Run, "end", killed)
+        patch.setattr(registry, "register", register_and_be_killed)
         with pytest.raises(KeyboardInterrupt):
             duoscope.build(workspace.manifest, "model", **TINY_BUILD)
-    assert duoscope.build(workspace.manifest, "model", **TINY_BUILD)["model"] == "model:1"
+    run_id = registry.resolve("model:1").run_id
+    again = duoscope.build(workspace.manifest, "model", **TINY_BUILD)
+    assert (again["model"], again["run_id"]) == ("model:1", run_id)
     assert registry.latest("model").number == 1
 
 

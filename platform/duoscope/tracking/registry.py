@@ -12,7 +12,7 @@ from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 
 from duoscope.errors import DuoscopeError, suggest
-from duoscope.host.workspace import locked
+from duoscope.host.workspace import locked, remove
 from duoscope.results.registry import ListedVersion
 from duoscope.tracking import artifacts
 from duoscope.tracking.addresses import artifacts_folder, local_folder
@@ -20,7 +20,6 @@ from duoscope.tracking.pyfunc import write_flavour
 from duoscope.tracking.runs import Run
 from duoscope.tracking.store import every_page, flush, is_absent, is_in_workspace, reading, writing
 from duoscope.tracking.versions import REVISION, REWRITING, Version
-from duoscope.tracking.versions import leaving_no_downloads as leaving_no_downloads
 
 CHAMPION = "champion"
 _REFERENCE = re.compile(r"(?P<name>[\w.-]+)(:(?P<number>\d{1,9})|@(?P<alias>[\w-]+))?")
@@ -96,7 +95,7 @@ def listing() -> list[ListedVersion]:
             version=int(found.version),
             aliases=sorted(alias for alias, number in model.aliases.items() if int(number) == int(found.version)),
             created=datetime.fromtimestamp(found.creation_timestamp / 1000, UTC).isoformat(timespec="seconds"),
-            run_id=found.run_id,
+            run_id=str(found.run_id),
             tags=dict(found.tags),
         )
         for model, found in _every_record()
@@ -214,6 +213,7 @@ def delete(version: Version) -> None:
     owns_files = all(other.source != version.source for other in others)
     with writing() as store:
         store.delete_model_version(version.name, str(version.number))
+    remove(version.staged_files)  # a killed purge's, which a later version of that number must not be given
     if owns_files:
         with suppress(OSError):  # on a full disk, deleting the files matters more
             _set_tombstone(version.source, deleted=True)

@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
@@ -20,14 +21,19 @@ from duoscope.tracking.addresses import relocated
 from duoscope.tracking.database import StoreError
 
 Entity = TypeVar("Entity")
+_SQLITE = "sqlite:///"
 
 
 def is_in_workspace() -> bool:
-    return not os.environ.get("MLFLOW_TRACKING_URI")
+    """Whether the store is the workspace's own. A user of MLflow's tools may have named that one in the variable."""
+    given = os.environ.get("MLFLOW_TRACKING_URI", "")
+    if given.startswith(_SQLITE):
+        return Path(unquote(given.removeprefix(_SQLITE))).resolve() == database.database_file().resolve()
+    return not given
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or database.uri_of(database.database_file())
+    return database.uri_of(database.database_file()) if is_in_workspace() else os.environ["MLFLOW_TRACKING_URI"]
 
 
 def current_address(stored: str) -> str:

@@ -31,7 +31,8 @@ def promote(reference: str, data: DataSettings | None = None, *, force: bool = F
     champion = registry.find(version.name)
     if champion is None or champion.number == version.number:  # someone may have removed the alias
         _replace_champion(champion, version)
-        return PromotionResult(model=str(version), previous=str(version), comparison=None, note="It was the champion.")
+        note = "It was the champion." if champion else "There was no champion."
+        return PromotionResult(model=str(version), previous=str(version), comparison=None, note=note)
 
     comparison, findings = _examine(candidate, version, champion, data, force=force)
     _replace_champion(champion, version)
