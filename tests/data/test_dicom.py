@@ -13,7 +13,8 @@ from pydicom.encaps import encapsulate
 from duoscope import DuoscopeError
 from duoscope.config.jobs.base import DataSettings
 from duoscope.data.images.decode import BadImage, Limits, open_frames
-from duoscope.data.splits import SplitRecord, assign_splits
+from duoscope.data.privacy.split_record import SplitRecord
+from duoscope.data.splits import assign_splits
 from tests.data.samples import dataset, dicom, grey, load, pixels, saved, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from duoscope import DuoscopeError
 from duoscope.config.jobs.base import DataSettings
 from duoscope.data.collection import DIGEST, Collection
-from duoscope.data.splits import SplitRecord, assign_splits, find_leaks, resolve_leaks, stratified_group_split
+from duoscope.data.privacy.split_record import SplitRecord
+from duoscope.data.splits import assign_splits, find_leaks, resolve_leaks, stratified_group_split
 
 DATA = DataSettings(path="unused")
 ROWS = st.lists(st.tuples(st.sampled_from(["a", "b", None]), st.integers(0, 30), st.integers(0, 300)), min_size=1)
