@@ -3,6 +3,7 @@ import pytest
 import duoscope
 from duoscope import DuoscopeError
 from duoscope.data.images.phantoms import write_phantoms
+from duoscope.data.privacy.catalogue import with_sources
 from duoscope.data.topics import read_judgments
 from duoscope.evaluation.trec import TrecEvaluator
 from tests.support import command_json, read_rows, write_rows
@@ -20,7 +21,9 @@ def test_the_models_own_test_rows_give_the_builds_figures(built):
 
 
 def test_rows_that_the_model_was_fitted_on_are_left_out_and_counted(pipeline, others, tmp_path):
-    train, new = pipeline.index.items.where(pipeline.index.items.in_split("train")), read_rows(others)
+    items = with_sources(pipeline.index.items)
+    train = items.where(items.in_split("train"))
+    new = read_rows(others)
     new[0]["group"] = train["group"][0]
     new[1]["image"] = train["image"][5]
     found = duoscope.evaluate("phantoms:1", write_rows(tmp_path / "new.csv", new), by="finding")
