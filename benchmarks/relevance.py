@@ -8,7 +8,6 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from enlarged import real_pipeline
@@ -17,6 +16,7 @@ from harness import parser, report, scratch_workspace
 from duoscope.data.topics import read_judgments, read_topics
 from duoscope.evaluation.retrieval import Runs
 from duoscope.evaluation.trec import TrecEvaluator
+from duoscope.models.pipeline import Pipeline
 from duoscope.search.evidence import Source
 from duoscope.search.ranking.paper import similarity, weighted_sum
 
@@ -42,21 +42,26 @@ MODALITIES = {"CT": "CT", "MR": "MRI", "XR": "x-ray", "US": "ultrasound", "PT": 
 Made = tuple[str, str, Source, dict[str, int], np.ndarray | None]
 
 
-def with_text(pipeline: Any, images: Source, text: str) -> Source:
+def with_text(pipeline: Pipeline, images: Source, text: str) -> Source:
     """Spares encoding the images again."""
-    vectors = pipeline.encode([], texts := [text] * len(images.texts))
+    texts = [text] * len(images.texts)
+    vectors = pipeline.encode([], texts)
     vectors.matrices |= images.vectors.matrices
     vectors.present |= images.vectors.present
     vectors.novelty = images.vectors.novelty
+    vectors.structure = images.vectors.structure
     return Source(vectors, texts)
 
 
-def make_topics(pipeline: Any, folder: Path) -> Iterator[Made]:
+def make_topics(pipeline: Pipeline, folder: Path) -> Iterator[Made]:
     items = pipeline.index.items
     ids, labels, groups = (np.array(items[column], object) for column in ("id", "label", "group"))
-    given, label_of, words = read_judgments(folder / "qrels.txt"), dict(zip(ids, labels, strict=True)), set()
+    given = read_judgments(folder / "qrels.txt")
+    label_of = dict(zip(ids, labels, strict=True))
+    words = set()
     for topic in read_topics(folder / "topics.csv"):
-        word, both = topic.text, given[topic.id]
+        word = topic.text
+        both = given[topic.id]  # the items with the word, in the images' modality
         label = next(label_of[item] for item, grade in both.items() if grade)
         anywhere = dict.fromkeys(ids[[word in text.lower() for text in items.texts]], 1)
         images = pipeline.source(None, topic.images)
@@ -72,7 +77,8 @@ def make_topics(pipeline: Any, folder: Path) -> Iterator[Made]:
             yield "any modality", word, pipeline.source(word, None), anywhere, None
             yield "reworded", word, pipeline.source(REWORDED[word], None), anywhere, None
             for language, pairs in TRANSLATED.items():
-                if translated := dict(pair.split("=") for pair in pairs.split(", ")).get(word):
+                translated = dict(pair.split("=") for pair in pairs.split(", ")).get(word)
+                if translated:
                     yield language, word, pipeline.source(translated, None), anywhere, None
     for group, count in Counter(groups).items():
         if 1 < count < 10 and group:  # a figure with its caption, to find its article's other figures
@@ -81,11 +87,13 @@ def make_topics(pipeline: Any, folder: Path) -> Iterator[Made]:
             yield "same article", group, source, dict.fromkeys(ids[rows[1:]], 1), np.arange(len(ids)) != rows[0]
 
 
-def measure(pipeline: Any, topics: list[Made]) -> dict[str, dict[str, dict[str, float]]]:
+def measure(pipeline: Pipeline, topics: list[Made]) -> dict[str, dict[str, dict[str, float]]]:
     """MAP by half, kind and system."""
-    ranker, found = Runs(pipeline.index), defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    ranker = Runs(pipeline.index)
+    found = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for kind, key, source, judgments, allowed in topics:
-        query, evaluator = pipeline.query_of(source), TrecEvaluator({"topic": judgments})
+        query = pipeline.query_of(source)
+        evaluator = TrecEvaluator({"topic": judgments})
         systems = {fusion: query.fuse(fusion) for fusion in ("blend", "mlr", "equal")}
         systems |= {name: weighted_sum({name: similarity(query.evidence, name)}, {name: 1}) for name in query.parts}
         for system, fused in systems.items():

@@ -13,7 +13,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from enlarged import enlarge, real_pipeline
@@ -21,29 +21,37 @@ from harness import parser, report, scratch_workspace, timed
 
 import duoscope
 from duoscope.data.topics import read_topics
+from duoscope.models.pipeline import Pipeline
 from duoscope.search.evidence import Evidence, Source
 from duoscope.search.ranking.blend import blend
-from duoscope.search.ranking.top_k import Dot
+from duoscope.search.ranking.top_k import Dot, Fused
 
 K = 100
-#: Its kind, its vectors and text, and its class probabilities.
-Query = tuple[str, Source, Any]
 
 
-def queries_of(pipeline: Any, topics: Path) -> list[Query]:
-    found, items = [], pipeline.index.items
+class Query(NamedTuple):
+    kind: str
+    source: Source
+    #: (m,) what its images say of its class, unless they are unfamiliar.
+    classes: np.ndarray | None
+
+
+def queries_of(pipeline: Pipeline, topics: Path) -> list[Query]:
+    found = []
+    items = pipeline.index.items
     for row, topic in enumerate(read_topics(topics)):
-        both, text = pipeline.source(topic.text, topic.images), items.texts[row]
+        both = pipeline.source(topic.text, topic.images)
         images = Source(both.vectors.only(pipeline.reading(["image"])), [""] * len(topic.images))
-        caption = Source(pipeline.indexed_vectors(np.array([row])), [text])
+        caption = Source(pipeline.indexed_vectors(np.array([row])), [items.texts[row]])
         for kind, source in (("word_and_images", both), ("images", images), ("caption_and_image", caption)):
             seen = pipeline.query_of(source).predict(frozenset({"image"}))
-            found.append((kind, source, None if seen.unfamiliar[0] else seen.probabilities[0]))
+            found.append(Query(kind, source, None if seen.unfamiliar[0] else seen.probabilities[0]))
     return found
 
 
-def fuse(pipeline: Any, query: Query) -> Any:
-    return blend(Evidence(pipeline.index, pipeline.feature, [query[1]]), pipeline.classes, query[2], pipeline.blend)
+def fuse(pipeline: Pipeline, query: Query) -> Fused:
+    evidence = Evidence(pipeline.index, pipeline.feature, [query.source])
+    return blend(evidence, pipeline.classes, query.classes, pipeline.blend)
 
 
 def milliseconds(search: Any, queries: list[Query]) -> dict[str, np.ndarray]:
@@ -51,16 +59,17 @@ def milliseconds(search: Any, queries: list[Query]) -> dict[str, np.ndarray]:
     for query in queries:  # compiles, and brings the index into memory
         search(query)
     for query in queries:
-        times[query[0]].append(1000 * timed(lambda query=query: search(query))[0])
+        times[query.kind].append(1000 * timed(lambda query=query: search(query))[0])
     return {kind: np.array(values) for kind, values in times.items()}
 
 
 def ours(folder: Path, queries: list[Query]) -> dict[str, Any]:
     """In a process of its own, so that its memory is that of searching alone."""
-    _ = (pipeline := duoscope.load(folder)).index  # the first time pays for imports too
+    pipeline = duoscope.load(folder)
+    pipeline.require_index()  # the first time pays for imports too
     opening = timed(lambda: duoscope.load(folder).index)[0]
     times = milliseconds(lambda query: fuse(pipeline, query).rank(K), queries)
-    unaided = milliseconds(lambda query: fuse(pipeline, (*query[:2], None)).rank(K), queries[1::9])
+    unaided = milliseconds(lambda query: fuse(pipeline, query._replace(classes=None)).rank(K), queries[1::9])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
     recalls = []
@@ -89,20 +98,27 @@ def baseline(folder: Path, queries: list[Query]) -> dict[str, float]:
     import faiss
 
     pipeline = duoscope.load(folder)
-    index, [name], keywords = pipeline.index, pipeline.reading(["image"]), pipeline.feature("text")
-    vectors, classes = index.columns[name].vectors(np.arange(len(index))), np.ascontiguousarray(index.probabilities)
-    (flat := faiss.IndexFlatIP(vectors.shape[1])).add(vectors)
-    (bm25 := bm25s.BM25()).index([list(s.elements()) for s in keywords.extract(index.items.texts)], show_progress=False)
+    index = pipeline.index
+    [name] = pipeline.reading(["image"])
+    keywords = pipeline.feature("text")
+    vectors = index.columns[name].vectors(np.arange(len(index)))
+    classes = np.ascontiguousarray(index.probabilities)
+    flat = faiss.IndexFlatIP(vectors.shape[1])
+    flat.add(vectors)
+    bm25 = bm25s.BM25()
+    bm25.index([list(stems.elements()) for stems in keywords.extract(index.items.texts)], show_progress=False)
 
     def search(query: Query, use_faiss: bool) -> np.ndarray:
         _, source, seen = query
-        example, scores = source.vectors.matrices[name].mean(axis=0), np.zeros(len(index), np.float32)
+        example = source.vectors.matrices[name].mean(axis=0)
+        scores = np.zeros(len(index), np.float32)
         if use_faiss:
             [similarities], [rows] = flat.search(example[None], 1000)
             scores[rows] = 0.15 * similarities
         else:
             scores += 0.15 * (vectors @ example)
-        if stems := list(keywords.extract(source.texts[:1])[0]):
+        stems = list(keywords.extract(source.texts[:1])[0])
+        if stems:
             found = bm25.get_scores(stems)
             scores += found / (found.max() or 1)
         if seen is not None:
@@ -127,7 +143,8 @@ def main() -> None:
         pipeline = real_pipeline(arguments)
         queries = queries_of(pipeline, arguments.data.with_name("topics.csv"))
         for count in arguments.items:
-            enlarge(pipeline, count, folder := scratch / str(count))
+            folder = scratch / str(count)
+            enlarge(pipeline, count, folder)
             time.sleep(1)  # lets the BLAS threads of this process go idle
             with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
                 measured = pool.submit(ours, folder, queries).result()

@@ -9,6 +9,7 @@ import duoscope
 from duoscope import DuoscopeError
 from duoscope.config.search import SearchOptions
 from duoscope.data.inputs import gather_items
+from duoscope.features import feature_set
 from tests.support import assert_alike
 
 STORED = Path(__file__).parents[1] / "stored" / "format-2"
@@ -66,3 +67,17 @@ def test_requests_share_one_pass_and_each_has_its_own_answer_or_error(diagnosing
     assert batch_sizes == [3]
     assert isinstance(refused, DuoscopeError)
     assert_alike(answers, expected, 1e-4)
+
+
+def test_a_text_search_loads_no_image_feature(monkeypatch):
+    loaded = []
+    load_feature = feature_set.load_feature
+
+    def watched(reader, place):
+        feature = load_feature(reader, place)
+        loaded.append(feature.name)
+        return feature
+
+    monkeypatch.setattr(feature_set, "load_feature", watched)
+    assert duoscope.load(STORED / "pipeline").search("cyst")["hits"]
+    assert loaded == ["text"]

@@ -19,6 +19,7 @@ from duoscope.data.privacy.split_record import SplitRecord
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture
 from duoscope.features.extraction import BATCH, Extraction
+from duoscope.host.isolation import keeping_host_settings
 from duoscope.models.healthy import healthy_classes
 from duoscope.models.predictions import Predictions
 from duoscope.models.requests import Answer, Batch, Request, SearchKeywords
@@ -60,6 +61,7 @@ class Model(ABC):
 
     # What users call
 
+    @keeping_host_settings()
     def classify(self, *inputs: ImageSource | Sequence[ImageSource], text: str | None = None) -> list[Classification]:
         """Label image files, folders, manifests, bytes or Pillow images. A volume's answer follows its frames'.
 
@@ -68,6 +70,7 @@ class Model(ABC):
         """
         return self.classify_items(gather_items(inputs, text))
 
+    @keeping_host_settings()
     def search(
         self,
         text: str | None = None,
@@ -88,6 +91,7 @@ class Model(ABC):
             raise answer
         return cast(SearchResult, answer)
 
+    @keeping_host_settings()
     def describe(self) -> Description:
         has_heat_map = self.heat_map_feature() is not None
         return Description(model=self.name, kind=self.kind, classes=self.classes, heat_map=has_heat_map)
@@ -279,6 +283,7 @@ class Model(ABC):
 
         return answer
 
+    @keeping_host_settings()
     def classify_items(self, items: Iterable[Item]) -> list[Classification]:
         """Label `items`, of which only a batch is decoded at a time. A volume is given as its frames."""
         self.require_classifier()

@@ -105,6 +105,5 @@ def _best_matches(ensemble: Ensemble, feature: Feature, vectors: np.ndarray) -> 
     scaler = ensemble.scalers[feature.name]
     scaled = ensemble.references.matrices[feature.name][ensemble.references.has(feature.name)]
     similarities = feature.scorer(scaled / scaler.scale + scaler.centre)
-    return np.concatenate(
-        [similarities(vectors[start : start + 512]).max(axis=1) for start in range(0, len(vectors), 512)]
-    )
+    blocks = np.array_split(vectors, len(vectors) // 512 + 1)  # bounds the matrix of similarities
+    return np.concatenate([similarities(block).max(axis=1) for block in blocks])

@@ -94,10 +94,8 @@ class Network(Model):
         extracted = extraction.extracted(self.feature, rows)
         return self.predict_extracted(extracted, extraction.structure()[rows]).spread(present)
 
-    def predict_extracted(self, extracted: np.ndarray, structure: np.ndarray | None = None) -> Predictions:
-        """From the rows that its feature extracted. Without the images' `structure` (n, 2), none is seen as blank."""
-        if structure is None:
-            structure = np.full((len(extracted), 2), np.nan)
+    def predict_extracted(self, extracted: np.ndarray, structure: np.ndarray) -> Predictions:
+        """From the rows that its feature extracted, and the images' `structure` (n, 2)."""
         probabilities = self.task.probabilities(self.feature.logits(extracted), self.temperature)
         novelty = self.familiarity.novelty(self.feature.signature(extracted))
         return Predictions(probabilities, self.unfamiliar_images(structure, novelty))

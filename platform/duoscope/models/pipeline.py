@@ -21,6 +21,7 @@ from duoscope.features.extraction import Extraction, encode_inputs
 from duoscope.features.feature_set import FeatureSet
 from duoscope.features.structure import STRUCTURE, StructureFloor, structure_of_thumbnails
 from duoscope.features.thumbnail import THUMBNAILS
+from duoscope.host.isolation import keeping_host_settings
 from duoscope.models.base import Model
 from duoscope.models.classifier import PipelineClassifier
 from duoscope.models.predictions import Predictions
@@ -229,6 +230,7 @@ class Pipeline(Model):
     def _filter_choices(self) -> dict[str, list[str]]:
         return choices_of(self.index, self.classes)
 
+    @keeping_host_settings()
     def describe(self) -> Description:
         description = super().describe()
         description["features"] = list(self.parts)
