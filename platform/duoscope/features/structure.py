@@ -39,7 +39,7 @@ class Structure(Feature):
         """(n, 2)"""
         rows = np.array([_measure(picture.image) for picture in inputs], np.float32)
         # A faint shape in heavy noise shows once the picture is smaller, and a pipeline's floor comes from thumbnails.
-        for row in np.flatnonzero((rows < 1).any(axis=1)):
+        for row in np.flatnonzero((rows < 1).any(axis=1)).tolist():
             rows[row] = structure_of_thumbnails([thumbnail(inputs[row].image)])[0]
         return rows
 
@@ -76,7 +76,7 @@ class StructureFloor:
 
     def is_blank(self, structure: np.ndarray) -> np.ndarray:
         """(n,) True for a flat picture or pure noise. A row of NaN is neither."""
-        return (structure < [self.contrast, self.coherence]).any(axis=1)
+        return (structure[:, 0] < self.contrast) | (structure[:, 1] < self.coherence)
 
 
 def _measure(image: Image.Image) -> tuple[float, float]:
