@@ -6,13 +6,14 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageSequence
 
 import duoscope
 from duoscope import DuoscopeError
 from duoscope.models.healthy import check_healthy_class, healthy_classes
 from duoscope.models.predictions import Predictions
 from duoscope.models.volumes import decide_volume
+from tests.data.samples import dicom, write
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +46,19 @@ def test_a_volume_as_an_example_is_searched_by_its_finding(diagnosing, volume):
     assert found["query"]["label"] == "CNV"
     assert {hit["label"] for hit in found["hits"]} == {"CNV"}
     assert diagnosing.search(image=volume(20, CNV=[2]))["query"]["label"] == "NORMAL"
+
+
+def test_a_dicom_series_of_one_file_a_slice_is_a_volume_too(diagnosing, volume, tmp_path):
+    slices = ImageSequence.all_frames(Image.open(io.BytesIO(volume(12, CNV=[4, 5, 6]))))
+    series = {"Modality": "OPT", "SeriesInstanceUID": "1.2.5"}
+    files = {
+        f"slice{number:02}.dcm": dicom(np.asarray(image), "RGB", InstanceNumber=number, **series)
+        for number, image in enumerate(slices, 1)
+    }
+    *frames, whole = diagnosing.classify(write(tmp_path, files))
+    assert (len(frames), whole["label"]) == (12, "CNV")
+    assert whole["frames"] == ["slice04.dcm", "slice05.dcm", "slice06.dcm"]
+    assert diagnosing.search(image=tmp_path)["query"]["label"] == "CNV"
 
 
 def test_the_stored_job_may_name_the_healthy_class(diagnosing, volume, tmp_path):
