@@ -102,14 +102,23 @@ def test_items_that_were_removed_or_purged_are_no_loss(workspace):
 def test_a_comparison_that_fails_promotes_nothing(workspace):
     with pytest.raises(DuoscopeError, match=r"scans:2 could not be compared with scans:1.*phantoms.csv.*--force"):
         promote("scans:2")  # its data is no longer where it was
-    renamed = write_rows(workspace.root / "renamed.csv", [row | {"label": "other"} for row in workspace.rows])
-    with pytest.raises(DuoscopeError, match="labels that neither knows: other"):
-        promote("scans:2", DataSettings(path=renamed))
     (registry.resolve("scans:1").folder() / "duoscope.json").write_text("{")
     with pytest.raises(DuoscopeError, match=r"could not be compared with scans:1.*duoscope.json"):
         promote("scans:2", DataSettings(path=workspace.manifest))
     assert registry.resolve("scans").number == 1
     assert promote("scans:2", force=True)["comparison"] is None
+
+
+def test_labels_under_other_names_have_to_be_matched(workspace):
+    as_named = promote("scans:2", DataSettings(path=workspace.manifest))["comparison"]
+    rollback("scans")
+    rows = [row | {"label": row["label"].replace("CT", "tomogram")} for row in workspace.rows]
+    data = DataSettings(path=write_rows(workspace.root / "renamed.csv", rows))
+    with pytest.raises(DuoscopeError, match="--label tomogram=CLASS or --unknown tomogram"):
+        promote("scans:2", data)
+    assert promote("scans:2", data, labels={"tomogram": "CT"})["comparison"] == as_named
+    rollback("scans")
+    assert promote("scans:2", data, unknown=["tomogram"])["comparison"]["rows"] == as_named["rows"]
 
 
 def test_of_two_appends_at_once_the_second_is_refused(workspace, monkeypatch):

@@ -28,6 +28,13 @@ def list_models(json: Json = False) -> None:
 def promote(
     model: Annotated[str, Argument(help="NAME:3 or NAME@alias.")],
     data: Annotated[str | None, Option(help="Labelled rows to compare on, instead of its own val rows.")] = None,
+    label: Annotated[
+        list[str] | None,
+        Option(metavar="LABEL=CLASS", help="Count a label of --data as one of the classes. May be repeated."),
+    ] = None,
+    unknown: Annotated[
+        list[str] | None, Option(metavar="LABEL", help="A label of --data that has no class. May be repeated.")
+    ] = None,
     force: Annotated[
         bool, Option("--force", help="Even if it lacks something, is worse, or cannot be compared.")
     ] = False,
@@ -36,7 +43,8 @@ def promote(
     """Make a version the one that its plain NAME stands for. A server of that name follows."""
     from duoscope.workflows.registry.promotion import promote
 
-    printing.show(promote(model, data_at(data), force=force), json, printing.results)
+    result = promote(model, data_at(data), labels=label or [], unknown=unknown or [], force=force)
+    printing.show(result, json, printing.results)
 
 
 @models.command()

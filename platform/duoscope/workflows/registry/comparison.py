@@ -1,5 +1,7 @@
 """Comparing two versions' accuracies on rows that neither was fitted on."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from duoscope.cluster.executors.base import Executor
@@ -7,33 +9,42 @@ from duoscope.cluster.executors.choice import choose_executor
 from duoscope.cluster.executors.extract import fill_cache
 from duoscope.cluster.executors.workload import Workload
 from duoscope.config.jobs.base import DataSettings
+from duoscope.config.jobs.evaluate import LabelMatching
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.data.load import load_collection
 from duoscope.data.privacy.catalogue import record_catalogue, with_sources
 from duoscope.data.privacy.paths import restore_paths
 from duoscope.data.splits import leakage_groups
 from duoscope.errors import DuoscopeError
-from duoscope.evaluation.labels import unknown_labels
+from duoscope.evaluation.labels import map_labels, require_matched_labels
 from duoscope.evaluation.significance import paired_p
 from duoscope.models.base import Model
 from duoscope.results.registry import Comparison
 
 _SIGNIFICANT = 0.05
 _MOST_ROWS = 5000
+#: Keys of a manifest that say nothing of its classifier. An older model gains the second whenever it is saved again.
+_NOT_COMPARED = ("job", "structure_floor")
 
 
 class NothingToCompare(DuoscopeError):
     """There is no comparison to make, which is not the same as one that failed."""
 
 
-def compare(candidate: Model, champion: Model, data: DataSettings | None) -> Comparison:
-    """Score both on `data`, or without it, on the candidate's own val rows."""
+@dataclass(frozen=True)
+class GivenRows:
+    """The rows that a user gave to compare on, and how their labels match the models' classes."""
+
+    data: DataSettings
+    matching: LabelMatching
+
+
+def compare(candidate: Model, champion: Model, given: GivenRows | None) -> Comparison:
+    """Score both on the given rows, or without any, on the candidate's own val rows."""
     for model in (candidate, champion):
         if not model.classes:
             raise NothingToCompare(f"{model.name} was built without labels.")
-    rows = _fair_rows(candidate, champion, data)
-    if data:
-        _refuse_unknown_labels(rows, sorted({*candidate.classes, *champion.classes}))
+    rows = _fair_rows(candidate, champion, given)
     record_catalogue(candidate.family, rows)  # their features are about to be cached, where `purge` must find them
     with choose_executor(Workload(uncached_inputs=len(rows))) as executor:
         new = _is_right(candidate, rows, executor)
@@ -49,40 +60,33 @@ def classifies_alike(first: Model, second: Model) -> bool:
     def classifier_of(model: Model) -> tuple[dict[str, str], dict[str, object]]:
         manifest = model.files.manifest
         files = {name: digest for name, digest in manifest.files.items() if not name.startswith(("index/", "splits."))}
-        settings = {key: value for key, value in manifest.model.items() if key != "job"}
+        settings = {key: value for key, value in manifest.model.items() if key not in _NOT_COMPARED}
         return files, settings
 
     return classifier_of(first) == classifier_of(second)
 
 
-def _fair_rows(candidate: Model, champion: Model, data: DataSettings | None) -> Collection:
+def _fair_rows(candidate: Model, champion: Model, given: GivenRows | None) -> Collection:
     """The labelled rows that neither was fitted or tested on. Test rows are never used: a promotion is a choice."""
     no_rows = NothingToCompare(
         "There are no labelled validation rows that neither was fitted on. Give some with --data."
     )
-    if data is None and "val" not in candidate.splits.splits.values():
+    if given is None and "val" not in candidate.splits.splits.values():
         raise no_rows
-    rows = load_collection(data) if data else _own_rows(candidate)
+    classes = list(dict.fromkeys([*candidate.classes, *champion.classes]))
+    rows = map_labels(load_collection(given.data), classes, given.matching) if given else _own_rows(candidate)
     usable = rows.has("label") & ~rows.in_split("test")
     for model in (candidate, champion):
         usable &= ~np.isin(_splits(model, rows), ["train", "test"])
-    if data is None:
+    if given is None:
         usable &= _splits(candidate, rows) == "val"
     if not usable.any():
         raise no_rows
     rows = rows.where(usable)
+    if given:  # both would get a class under another name wrong, which could hide that the candidate is worse
+        require_matched_labels(rows, classes, given.matching.unknown)
     by_content = np.argsort([digest or "" for digest in rows[DIGEST]], kind="stable")
     return rows.take(by_content[:_MOST_ROWS])
-
-
-def _refuse_unknown_labels(rows: Collection, classes: list[str]) -> None:
-    """Both would get all such rows wrong, so a class under another name could hide that the candidate is worse."""
-    unknown = unknown_labels(rows, classes)
-    if unknown:
-        raise DuoscopeError(
-            f"{rows.source} has labels that neither knows: {', '.join(unknown)}. Rename them to the classes "
-            f"({', '.join(classes)}), or leave their rows out."
-        )
 
 
 def _splits(model: Model, rows: Collection) -> np.ndarray:

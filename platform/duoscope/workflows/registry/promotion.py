@@ -1,6 +1,9 @@
 """`models promote`, `rollback` and `delete`: which version a plain name stands for."""
 
+from collections.abc import Mapping, Sequence
+
 from duoscope.config.jobs.base import DataSettings
+from duoscope.config.jobs.evaluate import LabelMatching
 from duoscope.errors import DuoscopeError
 from duoscope.host.workspace import job_lock
 from duoscope.models.base import Model
@@ -8,7 +11,7 @@ from duoscope.models.loading import open_model
 from duoscope.results.registry import Comparison, DeletionResult, PromotionResult, RollbackResult
 from duoscope.tracking import registry
 from duoscope.tracking.versions import Version
-from duoscope.workflows.registry.comparison import NothingToCompare, classifies_alike, compare
+from duoscope.workflows.registry.comparison import GivenRows, NothingToCompare, classifies_alike, compare
 from duoscope.workflows.registry.losses import ancestors, unasked_losses
 
 
@@ -18,13 +21,25 @@ class PromotionRefused(DuoscopeError):
 
 
 @job_lock()
-def promote(reference: str, data: DataSettings | None = None, *, force: bool = False) -> PromotionResult:
+def promote(
+    reference: str,
+    data: DataSettings | None = None,
+    *,
+    labels: Mapping[str, str] | Sequence[str] = (),
+    unknown: Sequence[str] = (),
+    force: bool = False,
+) -> PromotionResult:
     """Make a version the champion, unless users would lose something by it, or it is not shown to be as good.
 
     Args:
         data: Labelled rows to compare it with the champion on, instead of its own val rows.
+        labels: The class for each label that `data` names otherwise, as a mapping or as `LABEL=CLASS` texts.
+        unknown: The labels of `data` that neither model has a class for.
         force: Promote it whatever the checks find. The note then says what they found.
     """
+    if (labels or unknown) and data is None:
+        raise DuoscopeError("--label and --unknown describe the labels of --data. Give that too.")
+    given = GivenRows(data, LabelMatching.parse({"labels": labels, "unknown": unknown})) if data else None
     version = registry.resolve(reference)
     candidate = open_model(version.folder(), str(version))
     candidate.files.verify()
@@ -34,13 +49,13 @@ def promote(reference: str, data: DataSettings | None = None, *, force: bool = F
         note = "It was the champion." if champion else "There was no champion."
         return PromotionResult(model=str(version), previous=str(version), comparison=None, note=note)
 
-    comparison, findings = _examine(candidate, version, champion, data, force=force)
+    comparison, findings = _examine(candidate, version, champion, given, force=force)
     _replace_champion(champion, version)
     return PromotionResult(model=str(version), previous=str(champion), comparison=comparison, note=" ".join(findings))
 
 
 def _examine(
-    candidate: Model, version: Version, against: Version, data: DataSettings | None, *, force: bool
+    candidate: Model, version: Version, against: Version, given: GivenRows | None, *, force: bool
 ) -> tuple[Comparison | None, list[str]]:
     """Check the candidate for losses, then for accuracy. Returns the comparison, and what was found in sentences."""
     if against.number in ancestors(version):  # it has the champion's classifiers, and lacks only what was removed
@@ -61,16 +76,16 @@ def _examine(
         if classifies_alike(candidate, champion):
             findings.append(f"It classifies as {against} does.")
         else:
-            comparison = compare(candidate, champion, data)
+            comparison = compare(candidate, champion, given)
     except PromotionRefused:
         raise
     except NothingToCompare as reason:
-        if data:  # the user asked for a comparison
+        if given:  # the user asked for a comparison
             object_that(f"They were not compared. {reason}")
         else:
             findings.append(f"They were not compared. {reason}")
     except DuoscopeError as error:
-        hint = "" if data else " Rows to compare on can be given with --data."
+        hint = "" if given else " Rows to compare on can be given with --data."
         object_that(f"{version} could not be compared with {against}. {error}{hint}")
 
     if comparison and comparison["worse"]:
