@@ -73,3 +73,9 @@ def test_a_misspelt_network_is_one_message_and_imports_no_torch(monkeypatch):
     assert done.returncode == 2
     assert message.endswith("model: There is no network 'dual-steam'. Did you mean 'dual-stream'?")
     assert " torch\n" not in done.stderr
+
+
+@pytest.mark.parametrize("written", ["data: other", "data.path: other", "data: {path: other}"])
+def test_a_variants_data_is_relative_to_the_job_file(tmp_path, written):
+    (file := tmp_path / "job.yaml").write_text(f"kind: compare\nname: n\ndata: scans\nvariants:\n  b:\n    {written}\n")
+    assert make_job({}, file).job("b", 0).data.path == tmp_path / "other"

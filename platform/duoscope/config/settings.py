@@ -98,7 +98,9 @@ class Settings(BaseModel):
             return section.anchor(value, folder)
         if isinstance(value, Mapping) and key == "variants":
             return {
-                name: cls.anchor(changes, folder) if isinstance(changes, Mapping) else changes
+                name: cls.anchor(assign({}, with_data_path(changes)), folder)
+                if isinstance(changes, Mapping)
+                else changes
                 for name, changes in value.items()
             }
         if isinstance(value, str) and not is_address(value):
@@ -146,6 +148,13 @@ def assign(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
             value = assign(below if isinstance(below, Mapping) else {}, value)
         merged[key] = value
     return merged
+
+
+def with_data_path(values: Mapping[str, Any]) -> dict[str, Any]:
+    """`data: PATH` is short for `data: {path: PATH}`."""
+    return {
+        "data.path" if key == "data" and isinstance(value, str | Path) else key: value for key, value in values.items()
+    }
 
 
 class _Loader(yaml.BaseLoader):

@@ -5,7 +5,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from duoscope.config.settings import Settings, assign, find_preset, read_yaml
+from duoscope.config.settings import Settings, assign, find_preset, read_yaml, with_data_path
 from duoscope.data.privacy.paths import restore_paths
 from duoscope.errors import DuoscopeError, suggest
 from duoscope.host.workspace import job_lock
@@ -44,26 +44,19 @@ KINDS = {
 def make_job(changes: Mapping[str, Any], file: str | Path | None = None) -> AnyJob:
     """The job of a file or preset, if one is given, with `changes` applied. Their keys may be dotted."""
     path = find_preset(file, "jobs") if file else None
-    written = assign({}, _with_data_path(read_yaml(path))) if path else {}
+    written = assign({}, with_data_path(read_yaml(path))) if path else {}
     kind = str(changes.get("kind") or written.get("kind") or "build")
     if kind not in KINDS:
         raise DuoscopeError(f"{path or 'Settings'}: there is no kind of job '{kind}'. {suggest(kind, KINDS)}")
     settings = resolve_name(KINDS[kind].settings)
     if path:
         written = settings.anchor(written, path.parent)
-    values = assign(written, _with_data_path(changes))
+    values = assign(written, with_data_path(changes))
     return settings.parse(restore_paths(values), path)
 
 
 def settings_by_kind() -> dict[str, type[Settings]]:
     return {name: resolve_name(kind.settings) for name, kind in KINDS.items()}
-
-
-def _with_data_path(values: Mapping[str, Any]) -> dict[str, Any]:
-    """`data: PATH` is short for `data: {path: PATH}`."""
-    return {
-        "data.path" if key == "data" and isinstance(value, str | Path) else key: value for key, value in values.items()
-    }
 
 
 def run_job(job: AnyJob) -> JobResult:
