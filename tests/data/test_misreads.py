@@ -48,10 +48,22 @@ def test_a_short_row_is_refused(tmp_path, rows):
         read_collection(DataSettings(path=path))
 
 
-def test_a_row_may_leave_out_its_last_empty_cells(tmp_path):
-    (path := tmp_path / "items.csv").write_text("id,caption,label,group\n1,a,CT,p1\n2,b,CT\n3,A liver cyst\n")
-    found = read_collection(DataSettings(path=path))
-    assert (found["label"], found["group"]) == (["CT", "CT", None], ["p1", None, None])
+@pytest.mark.parametrize(
+    ("last_row", "message"),
+    [
+        ("4,A liver cyst,Seen in May\n", "row 5 has 3 of the header's 4 cells"),
+        ("4,p2,A liver cy", "row 5 has 3 of the header's 4 cells"),
+        ('4,p2,Clear,"NORM', "ends inside a quoted cell"),
+        ("4,p2,Clear,NORM", "cut off: row 5 ends in 'NORM', where others have 'NORMAL'"),
+    ],
+    ids=["a caption would be the group", "cut in a caption", "cut in a quoted cell", "cut in the last cell"],
+)
+def test_a_ragged_or_cut_off_row_is_refused_not_guessed(tmp_path, last_row, message):
+    path = tmp_path / "items.csv"
+    rows = "".join(f"{number},p1,Clear,NORMAL\n" for number in (1, 2, 3))
+    path.write_text(f"id,group,caption,label\n{rows}{last_row}")
+    with pytest.raises(DuoscopeError, match=message):
+        read_collection(DataSettings(path=path))
 
 
 def test_blank_lines_and_a_code_fence_are_not_short_rows(tmp_path):

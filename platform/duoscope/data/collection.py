@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,15 +14,22 @@ from duoscope.storage.model_format import fingerprint
 
 COLUMNS = ("id", "image", "title", "caption", "label", "group", "split")
 SPLITS = ("train", "val", "test")
-#: Columns that we add: the row's number in its manifest, and the digest of its image file.
-ROW, DIGEST = "_row", "_digest"
+#: A column that we add: the row's number in its manifest.
+ROW = "_row"
+#: A column that we add: the digest of the row's image.
+DIGEST = "_digest"
+
+ProblemKind = Literal["image", "row", "leak", "note"]
+Cells: TypeAlias = Iterable[str | None] | pa.ChunkedArray
+
+_PROBLEMS_SHOWN = 10
 
 
 @dataclass(frozen=True)
 class Problem:
     """`image` problems can be skipped, `row` problems must be mended, and a `note` stops nothing."""
 
-    kind: Literal["image", "row", "leak", "note"]
+    kind: ProblemKind
     message: str
     id: str | None = None
     row: int | None = None
@@ -38,12 +45,17 @@ def normalise_label(label: str) -> str:
 
 def refuse(source: str, problems: Sequence[Problem], mend: str) -> None:
     """Stop with the first few of `problems`, if there are any."""
-    if problems:
-        lines = [f"  {problem.message}" for problem in problems[:10]]
-        if len(problems) > 10:
-            lines.append(f"  and {len(problems) - 10:,} more, which `duoscope inspect` lists")
-        count = f"{len(problems):,} problem{'s' if len(problems) > 1 else ''}"
-        raise DuoscopeError("\n".join([f"{source} has {count}:", *lines, mend]))
+    if not problems:
+        return
+    lines = [f"  {problem.message}" for problem in problems[:_PROBLEMS_SHOWN]]
+    if len(problems) > _PROBLEMS_SHOWN:
+        lines.append(f"  and {len(problems) - _PROBLEMS_SHOWN:,} more, which `duoscope inspect` lists")
+    count = "1 problem" if len(problems) == 1 else f"{len(problems):,} problems"
+    raise DuoscopeError("\n".join([f"{source} has {count}:", *lines, mend]))
+
+
+def _as_column(cells: Cells) -> pa.Array | pa.ChunkedArray:
+    return cells if isinstance(cells, pa.ChunkedArray) else pa.array(cells, pa.string())
 
 
 @dataclass(frozen=True)
@@ -64,13 +76,14 @@ class Collection:
     erased: int = 0
 
     @classmethod
-    def of(cls, columns: Mapping[str, Sequence[str | None]], source: str) -> Self:
-        empty = [None] * len(columns["id"])
-        columns = {**dict.fromkeys((*COLUMNS, ROW, DIGEST), empty), **columns}
+    def of(cls, columns: Mapping[str, Cells], source: str) -> Self:
+        """The collection with these columns, of which `id` must be one. Our other columns are empty."""
         try:
-            return cls(pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()}), source)
+            given = {name: _as_column(cells) for name, cells in columns.items()}
         except UnicodeEncodeError as error:
             raise DuoscopeError(f"{source}: {error.object!a} is not UTF-8. Rename or retype it.") from None
+        empty = dict.fromkeys((*COLUMNS, ROW, DIGEST), pa.nulls(len(given["id"]), pa.string()))
+        return cls(pa.table(empty | given), source)
 
     def __len__(self) -> int:
         return self.table.num_rows
@@ -83,6 +96,7 @@ class Collection:
         return self.table[column].is_valid().to_numpy()
 
     def in_split(self, split: str) -> np.ndarray:
+        """(n,) True where the item is in `split`."""
         return np.array([value == split for value in self["split"]], dtype=bool)
 
     def where(self, mask: np.ndarray) -> Self:
@@ -91,9 +105,10 @@ class Collection:
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, table=self.table.take(rows))
 
-    def with_column(self, name: str, cells: Iterable[str | None]) -> Self:
+    def with_column(self, name: str, cells: Cells) -> Self:
+        """With new cells in a column that it has."""
         position = self.table.column_names.index(name)
-        return replace(self, table=self.table.set_column(position, name, pa.array(cells, pa.string())))
+        return replace(self, table=self.table.set_column(position, name, _as_column(cells)))
 
     def noting(self, *notes: str) -> Self:
         return replace(self, notes=(*self.notes, *notes))
@@ -105,6 +120,7 @@ class Collection:
 
     @property
     def label_counts(self) -> dict[str, int]:
+        """Items by class, in the order of the classes' names."""
         return dict(sorted(Counter(filter(None, self["label"])).items()))
 
     def targets(self, classes: Sequence[str]) -> np.ndarray:
@@ -116,10 +132,19 @@ class Collection:
         found = {label: positions.get(normalise_label(label or ""), -1) for label in set(labels)}
         return np.array([found[label] for label in labels], dtype=int)
 
-    def problem(self, kind: Literal["image", "row", "leak", "note"], position: int, reason: str) -> Problem:
-        item, row = (self.table[column][position].as_py() for column in ("id", ROW))
-        return Problem(kind, f"row {row} ({item}): {reason}" if row else f"{item}: {reason}", item, row and int(row))
+    def problem(self, kind: ProblemKind, position: int, reason: str) -> Problem:
+        """A problem of the item at `position`, which names its id, and its row if it has one."""
+        item = self.table["id"][position].as_py()
+        row = self.table[ROW][position].as_py()
+        if row is None:
+            return Problem(kind, f"{item}: {reason}", item)
+        return Problem(kind, f"row {row} ({item}): {reason}", item, int(row))
 
     def fingerprint(self) -> str:
         """Changes with the items' content, labels, groups and splits, but not with where they are kept."""
         return fingerprint(self.texts, *(self[column] for column in ("id", DIGEST, "label", "group", "split")))
+
+
+def concatenate(parts: Sequence[Collection]) -> Collection:
+    """The first part with the rows of the others after its own. A column that a part lacks is empty there."""
+    return replace(parts[0], table=pa.concat_tables([part.table for part in parts], promote_options="default"))

@@ -1,110 +1,133 @@
 """From a path to a checked collection."""
 
-import re
-from collections import Counter
+import tempfile
+from pathlib import Path
 
 import numpy as np
+import pyarrow.compute as pc
 
 from duoscope.config.jobs.base import DataSettings
 from duoscope.data.collection import Collection, Problem, normalise_label, refuse
+from duoscope.data.inference.labels import is_continuous
+from duoscope.data.inference.plan import Plan
+from duoscope.data.inference.rules import plan_and_read
 from duoscope.data.privacy.erasures import without_erased
 from duoscope.data.privacy.screening import announce, screen
-from duoscope.data.sources.detect import read_layout
+from duoscope.data.row_checks import merge_repeated_rows, row_problems, spelling_notes
 from duoscope.data.splits import SPLIT_NAMES
 from duoscope.data.survey import survey
+from duoscope.data.tables import in_memory, parquet
+from duoscope.data.tables.grid import mapped, value_counts
 from duoscope.errors import DuoscopeError
 from duoscope.host.progress import notice
+from duoscope.storage import files
 
 
-def load_collection(data: DataSettings) -> Collection:
-    """The collection with each image's digest. Stops at a problem, unless it may be skipped."""
-    collection = without_erased(read_collection(data))
-    refuse(collection.source, row_problems(collection), "Mend those rows.")
-    for note in collection.notes:
+def load_collection(data: DataSettings, *, needs_labels: bool = True) -> Collection:
+    """The collection with each image's digest. Stops at a problem, unless it may be skipped.
+
+    Args:
+        needs_labels: False where the labels are not used, so that a doubt about them stops nothing.
+    """
+    plan, listed = read_planned(data, needs_labels=needs_labels)
+    listed = without_erased(listed)
+    _announce_reading(plan, listed)
+    refuse(listed.source, row_problems(listed), "Mend those rows.")
+
+    found = survey(listed, data.site)
+    for note in found.collection.notes[len(listed.notes) :]:
         notice(note)
-    found = survey(collection, data.site)
-    collection, problems = found.collection, found.problems
-    if not data.skip_bad:
-        refuse(collection.source, problems, "Mend those rows, or leave them out with --skip-bad.")
-    for problem in problems:
-        notice(f"Skipped {problem.message}")
-    bad = {problem.id for problem in problems}
-    if len(bad) == len(collection):
-        raise DuoscopeError(f"{collection.source} has no usable item.")
-    collection = collection.where(np.array([item not in bad for item in collection["id"]]))
-    collection = screen(without_erased(collection), data)
+    collection = _without_bad_rows(found.collection, found.problems, data)
+
+    collection = screen(without_erased(collection), plan.data)
     announce(collection)
     return collection
 
 
 def read_collection(data: DataSettings) -> Collection:
-    """The items as listed, with one spelling for each label and split. No image is opened: a volume is one row."""
-    collection = read_layout(data)
+    """The items as listed, with one spelling for each label and split. A volume is one row."""
+    return read_planned(data)[1]
+
+
+def read_rows(data: DataSettings) -> Collection:
+    """Every row or image, for a model to answer: no label is needed, and repeated rows stay."""
+    return _read(data, needs_labels=False)[1]
+
+
+def read_table_in_memory(table: object) -> list[tuple[str, str | bytes | None, str]]:
+    """The id, the image and the text of each row of a DataFrame or an Arrow table. Nothing is left on disk."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, in_memory.FOLDER)
+        folder.mkdir()
+        collection = read_rows(DataSettings.parse(in_memory.table_settings(table, folder)))
+        images = [
+            image and (parquet.read_cell(image, parquet.MAX_ROW_GROUP_BYTES) or image) for image in collection["image"]
+        ]
+    return list(zip(collection["id"], images, collection.texts, strict=True))
+
+
+def read_planned(data: DataSettings, *, needs_labels: bool = True) -> tuple[Plan, Collection]:
+    """As `read_collection`, with the plan that says how it was read."""
+    plan, collection = _read(data, needs_labels=needs_labels)
+    collection = merge_repeated_rows(collection)
+    return plan, collection.noting(*spelling_notes(collection), *_continuous_label_notes(collection))
+
+
+def _read(data: DataSettings, *, needs_labels: bool) -> tuple[Plan, Collection]:
+    plan, collection = plan_and_read(data, needs_labels=needs_labels)
     if not len(collection):
-        raise DuoscopeError(f"{data.path} has a header but no rows.")
-
-    if data.site:
-        collection = collection.with_column(
-            "group", [group and f"{data.site}/{group}" for group in collection["group"]]
+        is_filtered = data.include or data.exclude
+        raise DuoscopeError(
+            f"data.include and data.exclude leave no item of {data.path}."
+            if is_filtered
+            else f"{data.path} has a header but no rows."
         )
-    labels = [label and " ".join(label.split()) for label in collection["label"]]
+    if data.site:
+        groups = pc.binary_join_element_wise(data.site, collection.table["group"], "/")
+        collection = collection.with_column("group", groups)
+    return plan, _with_usual_spellings(collection)
+
+
+def _with_usual_spellings(collection: Collection) -> Collection:
+    """Labels that differ only by case, spaces or encoding take their commonest spelling, and splits their own."""
+    labels = collection.table["label"]
+    labels = mapped(labels, {label: " ".join(label.split()) for label in value_counts(labels)})
     spellings: dict[str, str] = {}
-    commonest = {
-        label: spellings.setdefault(normalise_label(label), label)
-        for label, _ in Counter(filter(None, labels)).most_common()
-    }
-    collection = collection.with_column("label", [commonest.get(label) for label in labels])
-    splits = [split and SPLIT_NAMES.get(split.casefold(), split) for split in collection["split"]]
-    return collection.with_column("split", splits).noting(*_spelled_twice(collection))
+    commonest = {label: spellings.setdefault(normalise_label(label), label) for label in value_counts(labels)}
+    splits = collection.table["split"]
+    usual = {split: SPLIT_NAMES.get(split.casefold(), split) for split in value_counts(splits)}
+    return collection.with_column("label", mapped(labels, commonest)).with_column("split", mapped(splits, usual))
 
 
-def _spelled_twice(collection: Collection) -> list[str]:
-    """Such as `X-ray` and `X ray.`, or `p7` and `P7`. They are kept apart, since only the user can tell."""
-    notes = []
-    for column in ("label", "group"):
-        first: dict[str, str] = {}
-        for name in dict.fromkeys(filter(None, collection[column])):
-            bare = re.sub(r"(?<=[^\W\d])[ _-](?=\w)|\.0?$", "", normalise_label(name))
-            if (other := first.setdefault(bare, name)) != name:
-                notes.append(
-                    f"The {column}s '{other}' and '{name}' are read as two. If they are one, spell them alike."
-                )
-                break
-    return notes
+def _continuous_label_notes(collection: Collection) -> list[str]:
+    labels = list(collection.label_counts)
+    if not is_continuous(labels):
+        return []
+    return [
+        f"The labels are continuous numbers, with {len(labels):,} different values, and each would be a class. "
+        "Put them into a few ranges, or name another label column."
+    ]
 
 
-def row_problems(collection: Collection) -> list[Problem]:
-    """What is wrong with the rows themselves: repeated ids, several labels, an unknown split."""
-    several = _several_labels(set(collection.label_counts))
-    first: dict[str, str | None] = {}
-    label_of_image: dict[str, str] = {}
-    problems = []
-    rows = zip(*(collection[column] for column in ("id", "image", "label", "split")), strict=True)
-    for position, (item, image, label, split) in enumerate(rows):
-        other = first.get(item) or label_of_image.get(image)
-        if label in several:
-            reason = f"'{label}' is several labels, and an item can have only one"
-        elif label and other and label != other:
-            reason = f"it is listed as both '{other}' and '{label}': several labels, and an item can have only one"
-        elif item in first:
-            reason = "an earlier row has the same id"
-        elif split and split not in SPLIT_NAMES:
-            reason = f"its split is '{split}'; use train, val or test, or leave it empty"
-        else:
-            first[item] = label
-            if image and label:
-                label_of_image[image] = label
-            continue
-        problems.append(collection.problem("row", position, reason))
-    return problems
+def _announce_reading(plan: Plan, collection: Collection) -> None:
+    """Say what was guessed, before any long work that depends on it."""
+    for evidence in plan.evidence:
+        if evidence.is_guess:
+            notice(f"{evidence.topic.replace('_', ' ').capitalize()}: {evidence.finding}")
+    for note in collection.notes:
+        notice(note)
 
 
-def _several_labels(labels: set[str]) -> set[str]:
-    """Labels that are lists. A comma counts only between other labels: `carcinoma, ductal` is one class."""
-    plain = {label.casefold() for label in labels}
-    return {
-        label
-        for label in labels
-        if re.search(r"[;|]|^\[.*,.*\]$", label)
-        or sum(part.strip() in plain for part in label.casefold().split(",")) > 1
-    }
+def _without_bad_rows(collection: Collection, problems: list[Problem], data: DataSettings) -> Collection:
+    if not problems:
+        return collection
+    bad = {problem.id for problem in problems}
+    if len(bad) == len(collection) and all(problem.message.endswith(files.MISSING) for problem in problems):
+        refuse(collection.source, problems, "No image was found. Name their folder with --set data.images=FOLDER.")
+    if not data.skip_bad:
+        refuse(collection.source, problems, "Mend those rows, or leave them out with --skip-bad.")
+    for problem in problems:
+        notice(f"Skipped {problem.message}")
+    if len(bad) == len(collection):
+        raise DuoscopeError(f"{collection.source} has no usable item.")
+    return collection.where(np.array([item not in bad for item in collection["id"]]))

@@ -1,6 +1,8 @@
 """What every kind of job has: a name, data and a seed."""
 
+import json
 import re
+import shlex
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -17,6 +19,16 @@ def check_model_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,99}", name):
         raise ValueError(f"'{name}' cannot name a model: use up to 100 letters, digits, '.', '_' and '-'")
     return name
+
+
+def as_option(key: str, value: str | list[str] | None) -> str:
+    """The `--set` that gives a setting this value, quoted so that it can be pasted into a shell."""
+    if isinstance(value, str) and (value.startswith(("[", "{")) or value == "null"):
+        value = [value]  # `--set` would not take it for text
+    if isinstance(value, list):
+        is_simple = all(re.fullmatch(r"[^\[{,][^,]*", part) and part != "null" for part in value)
+        value = ",".join(value) if is_simple else json.dumps(value, ensure_ascii=False)
+    return "--set " + shlex.quote(f"{key}={value or ''}")
 
 
 def _check_pattern(pattern: str) -> str:

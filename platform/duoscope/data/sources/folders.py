@@ -1,85 +1,58 @@
-"""A collection from a folder of images: flat, class folders, or class folders under train, val and test."""
+"""What a folder gives: its images, the values that patterns find in their paths, and captions in text files."""
 
-import posixpath
 import re
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
+import pyarrow.compute as pc
+
+from duoscope.config.jobs.base import DataSettings
 from duoscope.data.collection import Collection
+from duoscope.data.images.decode import without_image_suffix
 from duoscope.data.sources.listing import Listing
-from duoscope.data.splits import SPLIT_NAMES
+from duoscope.data.sources.paths import find_in_paths, split_in
+from duoscope.data.sources.source import Source
+from duoscope.data.tables.grid import texts
+from duoscope.data.tables.read import read_text
 from duoscope.errors import DuoscopeError
-
-_KERMANY = re.compile(r"([^/]+)/([^/]+)-(\d+)-\d+\.[^./]+$")
-
-
-def read_folder(listing: Listing) -> Collection:
-    names = listing.images
-    places = _places(listing.root, list(dict.fromkeys(name.rpartition("/")[0] for name in names)))
-    found = [places[name.rpartition("/")[0]] for name in names]
-    locators = [listing.location(name) for name in names]
-    columns: dict[str, Sequence[str | None]] = {
-        "id": names,
-        "image": locators,
-        "label": [label for label, _, _ in found],
-        "group": [patient_of(locator) or group for locator, (_, group, _) in zip(locators, found, strict=True)],
-        "split": [split for _, _, split in found],
-    }
-    return replace(Collection.of(columns, listing.root), guessed_groups=True)
+from duoscope.storage.parallel_reads import map_files
 
 
-def _places(root: str, folders: list[str]) -> dict[str, tuple[str | None, str | None, str | None]]:
-    """The label, group and split that each folder gives its images."""
-    paths = [tuple(folder.split("/")) if folder else () for folder in folders]
-    # An unpacked archive often wraps its splits or classes in a folder or two.
-    above = len(posixpath.commonprefix(paths))
-    wrapping = next((name for name in paths[0][:above] if _is_split(name)), None) if paths else None
-    paths = [path[above:] for path in paths]
-    # `valid` beside `invalid` is a class. A split has class folders under it, or only other splits beside it.
-    tops = {path[0] for path in paths if path}
-    split_folders = set(filter(_is_split, tops))
-    loosely = set(map(split_in, tops))  # `Training Set` beside `Test Set`
-    if None not in loosely and len(loosely) == len(tops) > 1 and all(len(path) > 1 for path in paths):
-        split_folders = tops
-    if split_folders != tops:
-        split_folders &= {path[0] for path in paths if len(path) > 1}
-    if not split_folders and not wrapping and paths and all(len(path) > 1 and _is_split(path[1]) for path in paths):
-        if any(len(path) > 2 for path in paths):
-            raise DuoscopeError(
-                f"{root} seems to hold several collections, each with its own splits: {', '.join(sorted(tops))}. "
-                "Give the path of one; it may lead into a zip."
-            )
-        return {folder: (path[0], None, path[1]) for folder, path in zip(folders, paths, strict=True)}
-    splits = [split_in(path[0]) if path and path[0] in split_folders else wrapping for path in paths]
-    paths = [path[1:] if path and path[0] in split_folders else path for path in paths]
-    if split_folders and all(len(path) > 1 and (path[0].casefold() == "images" or path[0] in tops) for path in paths):
-        paths = [path[1:] for path in paths]
-    if nested := [folder for folder, path in zip(folders, paths, strict=True) if any(map(_is_split, path[1:-1]))]:
-        raise DuoscopeError(
-            f"{root} has splits further down, as in {nested[0]}, and other images beside them. Give the path of "
-            "the folder that holds the splits, and move any second copy out of it."
-        )
-
-    # Under each class, a few folders may be kinds of it; many are patients or volumes.
-    below = Counter(label for label, _ in {path[:2] for path in paths if len(path) > 1})
-    by_folder = min(below.values(), default=0) >= 5
-    return {
-        folder: (path[0] if path else None, path[1] if by_folder and len(path) > 1 else None, split)
-        for folder, path, split in zip(folders, paths, splits, strict=True)
-    }
+def read_images(source: Source, paths: Sequence[str]) -> Collection:
+    """An item for each image, whose id is its path."""
+    return Collection.of({"id": paths, "image": [source.location_of(path) for path in paths]}, source.path)
 
 
-def _is_split(name: str) -> bool:
-    return name.casefold() in SPLIT_NAMES
+def fill_from_paths(collection: Collection, paths: Sequence[str | None], data: DataSettings) -> Collection:
+    """Fill the empty labels, groups and splits with what the settings' patterns find in the items' `paths`."""
+    patterns = {"label": data.label_pattern, "group": data.group_pattern, "split": data.split_pattern}
+    for column, pattern in patterns.items():
+        if pattern is None:
+            continue
+        found = find_in_paths(pattern, paths)
+        if paths and not any(found):
+            example = next(filter(None, paths), None)
+            reason = f"finds nothing in any image's path, such as {example}" if example else "needs images' paths"
+            raise DuoscopeError(f"data.{column}_pattern '{pattern}' {reason}. Mend it or remove it.")
+        if column == "split":
+            found = [value and (split_in(value) or value) for value in found]
+        collection = collection.with_column(column, pc.coalesce(collection.table[column], texts(found)))
+    return collection
 
 
-def split_in(name: str) -> str | None:
-    """The split that a path such as `data/train-00000-of-00002.parquet` names last."""
-    return next(filter(_is_split, reversed(re.split(r"[\W_\d]+", name))), None)
+def caption_files(listing: Listing, paths: Sequence[str | None]) -> list[str | None]:
+    """For each image, the location of `NAME.txt` or `NAME.jpg.txt` beside it, if there is one."""
+    by_stem = {re.sub(r"(?i)\.txt$", "", name): name for name in listing.ending_in(".txt")}
+    if not by_stem:
+        return [None] * len(paths)
+    names = (path and (by_stem.get(without_image_suffix(path)) or by_stem.get(path)) for path in paths)
+    return [name and listing.location(name) for name in names]
 
 
-def patient_of(location: str) -> str | None:
-    """Kermany's files are named `CLASS-patient-number`, in a folder named `CLASS`."""
-    match = _KERMANY.fullmatch("/".join(location.rsplit("/", 2)[-2:]))
-    return match[3] if match and match[1].casefold() == match[2].casefold() else None
+def fill_from_caption_files(collection: Collection, paths: Sequence[str | None], listing: Listing) -> Collection:
+    locations = caption_files(listing, paths)
+    present = list(filter(None, locations))
+    if not present:
+        raise DuoscopeError(f"data.caption_files is set, but no image in {listing.root} has a .txt file beside it.")
+    contents = dict(zip(present, map_files(read_text, present), strict=True))
+    captions = texts((" ".join(contents[location].split()) or None) if location else None for location in locations)
+    return collection.with_column("caption", pc.coalesce(collection.table["caption"], captions))

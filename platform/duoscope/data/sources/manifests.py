@@ -1,101 +1,217 @@
-"""A collection from a table with one row an item."""
+"""A collection from tables with a row for each item, read as the settings say."""
 
+import posixpath
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from duoscope.data.collection import COLUMNS, ROW, Collection
-from duoscope.data.sources.folders import patient_of, split_in
-from duoscope.data.tables import parquet
-from duoscope.data.tables.read import Cells, Table, read_table
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from duoscope.config.jobs.base import DataSettings
+from duoscope.data.collection import ROW, Collection
+from duoscope.data.sources.locating import Located, concatenate, locate_images
+from duoscope.data.sources.paths import split_in
+from duoscope.data.sources.source import HEADERS, SETTING, Source
+from duoscope.data.tables import in_memory, joins
+from duoscope.data.tables.columns import NamedColumns, name_columns, position_of, visible_headers
+from duoscope.data.tables.grid import Grid, Texts, cells_of, count_distinct, empty_column, joined, texts
+from duoscope.data.tables.headers import Chosen, as_list, plain
 from duoscope.errors import DuoscopeError
-from duoscope.storage import files
 
-HEADERS = {
-    "id": ("item_id", "figure_id"),
-    "image": ("file_name", "file", "path", "file_path", "image_path", "image_file", "image_name"),
-    "title": ("article_title",),
-    "caption": ("text", "description", "legend"),
-    "label": ("class", "labels", "category", "class_name"),
-    "group": ("group_id", "patient", "patient_id", "subject", "subject_id", "article", "article_id"),
-    "split": ("set", "subset", "partition"),
-}
-SETTING = "data.columns"
+#: The ways to write a one-hot column's "yes" and "no", in lower case.
+YES = ("1", "1.0", "true", "yes")
+NO = ("0", "0.0", "false", "no")
+#: The columns that several headers may make together, and what goes between their cells.
+_SEPARATORS = {"title": " ", "caption": " ", "group": "/", "id": "/", "image": ";", "label": ";"}
 
 
-def locate(image: str, table: str, row: int) -> str:
-    """The locator of an image that a row of `table` names, perhaps with Windows separators."""
-    try:
-        return files.beside(table, image)
-    except DuoscopeError as error:
-        raise DuoscopeError(f"{table}, row {row}: {error}.") from None
+class Manifest:
+    """The rows of the tables that the settings name, each with the columns of `data.join`."""
+
+    def __init__(self, source: Source, data: DataSettings) -> None:
+        self.source = source
+        self.tables = [f"{source.root}/{name}" for name in data.manifest] if source.is_folder else [source.path]
+        grids = [source.grid(table) for table in self.tables]
+        if data.join:
+            other = source.grid(str(data.join))
+            grids = [joins.join(grid, other, data.join_on) for grid in grids]
+        self._grids = grids
+        self.grid = joins.stack(grids, source.path)
+        self._starts = np.cumsum([0, *map(len, grids)])[:-1].tolist()
+        self._located: dict[tuple[object, ...], Located] = {}
+
+    def by_table(self, column: Texts) -> list[tuple[str, Texts]]:
+        """Each table's location, and its part of a column of `grid`."""
+        parts = zip(self.tables, self._starts, self._grids, strict=True)
+        return [(table, column.slice(start, len(grid))) for table, start, grid in parts]
+
+    def columns(self, data: DataSettings) -> NamedColumns:
+        """The columns of `grid` under our names."""
+        grid, chosen = _put_together(self.grid, data)
+        return name_columns(grid, HEADERS, chosen, SETTING)
+
+    def located(self, data: DataSettings) -> Located:
+        """Each row's image, from the column that the settings give."""
+        named = self.columns(data)
+        key = (*named.headers.get("image", []), None, *data.include, None, *(data.exclude or []))
+        if key not in self._located:
+            values = named.columns.get("image", empty_column(len(self.grid)))
+            if self.embedded_header(named):
+                cells = list(cells_of(values))
+                parts = [Located(list(range(len(cells))), self._embedded_paths(cells), "bytes in the table")]
+            else:
+                pairs = zip(self.by_table(values), self._grids, strict=True)
+                parts = [locate_images(self.source, data, table, part, grid.rows) for (table, part), grid in pairs]
+            self._located[key] = concatenate(parts, self._starts)
+        return self._located[key]
+
+    def embedded_header(self, named: NamedColumns) -> str | None:
+        """The image column's header, if it holds the images' bytes."""
+        return next((header for header in named.headers.get("image", []) if header in self.grid.embedded), None)
+
+    def _embedded_paths(self, cells: list[str | None]) -> list[str | None]:
+        """A row without bytes may name a file beside its table instead."""
+        folder = posixpath.dirname(self.tables[0])
+        return [cell and (cell if "://" in cell else posixpath.join(folder, cell)) for cell in cells]
+
+    def embedded_ids(self, header: str) -> Texts:
+        """Ids that do not depend on where the tables are: the names of the images' files, or else row numbers."""
+        ids: list[str | None] = []
+        for table, grid in zip(self.tables, self._grids, strict=True):
+            names = grid.embedded.get(header, empty_column(0))
+            if count_distinct(names) == len(grid):
+                ids += names.to_pylist()
+            else:
+                prefix = (
+                    "row-"
+                    if posixpath.basename(self.source.root) == in_memory.FOLDER
+                    else f"{posixpath.basename(table)}#row="
+                )
+                ids += [f"{prefix}{row}" for row in grid.rows]
+        return texts(ids)
+
+    def for_each_row(self, values: Sequence[str | None]) -> Texts:
+        """A column of `grid` that has, in each table's rows, that table's one of the `values`."""
+        chunks = [
+            pa.repeat(pa.scalar(value, pa.string()), len(grid)) for value, grid in zip(values, self._grids, strict=True)
+        ]
+        return pa.chunked_array(chunks, pa.string())
+
+    def splits_by_name(self) -> list[str | None]:
+        """The split that each table's name or folder gives. A lone CSV file named `train` is all the data there is."""
+        is_shard = self.source.is_folder and self.tables[0].lower().endswith(".parquet")
+        if len(self.tables) == 1 and not is_shard:
+            return [None]
+        return [split_in(table.removeprefix(self.source.root)) for table in self.tables]
 
 
-def read_manifest(path: str, chosen: Mapping[str, str]) -> Collection:
-    table = read_table(path, HEADERS, chosen, SETTING)
-    columns = table.columns
-    if files.suffix(path) == ".parquet":
-        _settle_embedded(path, table)
+def _put_together(grid: Grid, data: DataSettings) -> tuple[Grid, Chosen]:
+    """Make one column wherever the settings name several headers for it."""
+    chosen: dict[str, str | None] = {}
+    for name, choice in data.columns.items():
+        headers = _headers_in(grid, choice)
+        if len(headers) < 2:
+            chosen[name] = headers[0] if headers else None
+            continue
+        if name not in _SEPARATORS:
+            raise DuoscopeError(f"{SETTING}.{name} names several headers, and can have only one.")
+        positions = [position_of(grid, header) for header in headers]
+        columns = [
+            _class_where_set(grid, position) if name == "label" else grid.columns[position] for position in positions
+        ]
+        others = [position for position in range(len(grid.header)) if position not in positions]
+        grid = replace(grid, header=[grid.header[at] for at in others], columns=[grid.columns[at] for at in others])
+        chosen[name] = " + ".join(headers)
+        grid = grid.with_column(" + ".join(headers), joined(columns, _SEPARATORS[name]))
+    return grid, chosen
+
+
+def _headers_in(grid: Grid, choice: str | list[str] | None) -> list[str]:
+    """`a,b` is two headers, unless the table has one that is spelled so."""
+    if isinstance(choice, str) and plain(choice) not in map(plain, grid.header):
+        return [header.strip() for header in choice.split(",")]
+    return as_list(choice)
+
+
+def _class_where_set(grid: Grid, position: int) -> Texts:
+    """A one-hot column as its header where it is set, and null elsewhere."""
+    header = grid.header[position]
+    cells = pc.utf8_lower(grid.columns[position])
+    for value in pc.unique(cells.drop_null()).to_pylist():
+        if value not in YES + NO:
+            raise DuoscopeError(
+                f"{grid.source}: '{header}' holds '{value}', so it is not one-hot. Name one column as the label."
+            )
+    return pc.if_else(pc.is_in(cells, pa.array(YES)), header, pa.scalar(None, pa.string()))
+
+
+def read_manifest(manifest: Manifest, data: DataSettings) -> Collection:
+    """An item for each row, or for each image of a folder that a row names."""
+    source = manifest.source
+    named = manifest.columns(data)
+    columns = _without_bytes(manifest, named)
     if columns.keys().isdisjoint({"image", "title", "caption"}):
         raise DuoscopeError(
-            f"{path} has no image or caption column; its columns are {', '.join(columns) or 'none'}. "
-            "Rename one, or name it with --set data.columns.image=NAME."
+            f"{manifest.grid.source} has no image or caption column: none of its columns "
+            f"({', '.join(visible_headers(manifest.grid)) or 'none'}) names a file in {source.images_root}. "
+            "If the images are elsewhere, name their folder with --set data.images=FOLDER. "
+            "Name a column of text with --set data.columns.caption=NAME."
         )
-    images = table.column("image")
-    locators = [image and locate(image, path, row) for image, row in zip(images, table.rows, strict=True)]
-    ids = [
-        item or (image and image.replace("\\", "/")) or f"row-{row}"
-        for item, image, row in zip(table.column("id"), images, table.rows, strict=True)
-    ]
-    groups = columns.get("group") or [locator and patient_of(locator) for locator in locators]
-    rows = [str(row) for row in table.rows]
-    collection = Collection.of({**columns, "group": groups, "id": ids, "image": locators, ROW: rows}, path)
-    return replace(collection, guessed_groups="group" not in columns).noting(*table.notes)
+    row_numbers = pa.chunked_array([pa.array(manifest.grid.rows).cast(pa.string())])
+    located = manifest.located(data)
+    if (
+        len(manifest.tables) == 1 and not located.has_several_a_row
+    ):  # else a number would not say which row, or which image
+        columns[ROW] = row_numbers
+    if "split" not in data.columns or data.columns["split"]:
+        by_name = manifest.for_each_row(manifest.splits_by_name())
+        columns["split"] = pc.coalesce(columns.get("split", by_name), by_name)
+    header = manifest.embedded_header(named)
+    if header:
+        columns["id"] = _embedded_ids(manifest, header, columns.get("id"))
+    if "id" in columns:
+        columns["id"] = _with_distinct_ids(manifest, columns["id"])
+    columns["_fallback_id"] = _with_distinct_ids(manifest, pc.binary_join_element_wise("row", row_numbers, "-"))
+
+    if len(located.positions) != len(manifest.grid) or located.has_several_a_row:
+        positions = np.array(located.positions, int)
+        columns = {name: cells.take(positions) for name, cells in columns.items()}
+    columns["id"] = pc.coalesce(_ids(source, located, columns), columns.pop("_fallback_id"))
+    columns["image"] = texts(path and source.location_of(path) for path in located.paths)
+    return Collection.of(columns, source.path).noting(*named.notes, *manifest.grid.notes)
 
 
-def _settle_embedded(path: str, table: Table) -> None:
-    """Make the column of image bytes the `image` column, and give its rows ids that do not depend on `path`."""
-    columns = table.columns
-    embedded = [name for name, cells in columns.items() if any(isinstance(cell, parquet.Embedded) for cell in cells)]
-    if "image" not in columns and len(embedded) == 1:
-        columns["image"] = columns.pop(embedded[0])
-        embedded = ["image"]
-    for name in embedded:
-        if name in HEADERS and name != "image":
-            raise DuoscopeError(f"{path}: its {name} column holds bytes. Save it as text.")
-        if name != "image":
-            del columns[name]
-    if "image" in embedded:
-        names = [getattr(cell, "name", cell) for cell in columns["image"]]
-        unique = len(set(filter(None, names))) == len(names)
-        fallback = names if unique else [f"{path.rpartition('/')[2]}#row={row}" for row in table.rows]
-        columns["id"] = [item or other for item, other in zip(table.column("id"), fallback, strict=True)]
+def _without_bytes(manifest: Manifest, named: NamedColumns) -> dict[str, Texts]:
+    """Only the image column may hold bytes. Others, such as masks, are dropped."""
+    for name, headers in named.headers.items():
+        if name != "image" and headers[0] in manifest.grid.embedded:
+            raise DuoscopeError(f"{manifest.grid.source}: its {name} column holds bytes. Save it as text.")
+    embedded = manifest.grid.embedded
+    return {name: cells for name, cells in named.columns.items() if name == "image" or name not in embedded}
 
 
-def read_shards(root: str, names: Sequence[str], chosen: Mapping[str, str]) -> Collection:
-    """Parquet files that are one table together, with their split in their names, as Hugging Face's have."""
-    sets = {"/".join(part for part in name.split("/")[:-1] if not split_in(part)) for name in names}
-    if len(sets) > 1:
-        raise DuoscopeError(f"{root} holds Parquet files in several folders: {', '.join(sorted(sets))}. Give one.")
-    parts = []
-    for name in names:
-        shard, split = read_manifest(f"{root}/{name}", chosen), split_in(name)
-        parts.append(shard.with_column("split", [given or split for given in shard["split"]]))
-    joined = join(parts, root)
-    if max(Counter(joined["id"]).values(), default=0) > 1:  # each split of a set often numbers its rows afresh
-        prefixes = [re.sub(r"(?i)\.parquet$", "", name) for name in names]
-        ids = [f"{prefix}/{item}" for prefix, part in zip(prefixes, parts, strict=True) for item in part["id"]]
-        joined = joined.with_column("id", ids)
-    return joined
+def _embedded_ids(manifest: Manifest, header: str, given: Texts | None) -> Texts:
+    ids = manifest.embedded_ids(header)
+    return ids if given is None else pc.coalesce(given, ids)
 
 
-def join(parts: Sequence[Collection], source: str) -> Collection:
-    """The rows of all the parts, without their numbers, which no longer say where a row is."""
-    names = dict.fromkeys([*COLUMNS, *(name for part in parts for name in part.table.column_names if name != ROW)])
-    columns: dict[str, Cells] = {name: [] for name in names}
-    for part in parts:
-        for name, cells in columns.items():
-            cells += part[name] if name in part.table.column_names else [None] * len(part)
-    joined = Collection.of(columns, source).noting(*(note for part in parts for note in part.notes))
-    return replace(joined, guessed_groups=all(part.guessed_groups for part in parts))
+def _ids(source: Source, located: Located, columns: dict[str, Texts]) -> Texts:
+    """The given id, or else the image's path."""
+    if located.has_several_a_row:
+        return texts(located.paths)
+    if located.as_written and not source.is_folder and "image" in columns:
+        paths = pc.replace_substring(columns["image"], "\\", "/")
+    else:
+        paths = texts(located.paths)
+    return pc.coalesce(columns["id"], paths) if "id" in columns else paths
+
+
+def _with_distinct_ids(manifest: Manifest, ids: Texts) -> Texts:
+    """Each table of a set often numbers its rows afresh. Then an id begins with its table's name."""
+    parts = manifest.by_table(ids)
+    if len(parts) == 1 or sum(count_distinct(part) for _, part in parts) == count_distinct(ids):
+        return ids
+    names = [re.sub(r"\.\w+$", "", table.removeprefix(f"{manifest.source.root}/")) for table, _ in parts]
+    return pc.binary_join_element_wise(manifest.for_each_row(names), ids, "/")

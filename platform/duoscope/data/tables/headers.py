@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 
@@ -11,8 +12,8 @@ MAX_ROWS_ABOVE_HEADER = 20
 
 #: Each column that a caller knows, with the other headers that it goes by.
 Names = Mapping[str, Collection[str]]
-#: A header, and the rows by their numbers.
-Grid = tuple[list[str], Sequence[tuple[int, Sequence[str]]]]
+#: The user's header for some of those columns: one, several, or None for "there is no such column".
+Chosen = Mapping[str, str | list[str] | None]
 
 
 @lru_cache(4096)
@@ -21,27 +22,48 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).casefold()
 
 
-def known_headers(names: Names, chosen: Mapping[str, str]) -> list[set[str]]:
+def words_of(name: str) -> list[str]:
+    """The words of a header, folder or file name, in lower case: `PatientID_2` has `patient` and `id`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
+    return re.findall(r"[^\W\d_]+", spaced.casefold())
+
+
+def as_list(choice: str | list[str] | None) -> list[str]:
+    return [choice] if isinstance(choice, str) else list(choice or [])
+
+
+def known_headers(names: Names, chosen: Chosen) -> list[set[str]]:
     """For each column, the plain headers that it may have."""
-    return [{plain(other) for other in (name, *others, chosen.get(name, name))} for name, others in names.items()]
+    return [{plain(header) for header in (name, *others, *as_list(chosen.get(name)))} for name, others in names.items()]
 
 
 def find_header(rows: Iterable[Sequence[str]], known: set[str]) -> tuple[int, int]:
     """The most known names that an early row shows, and how many rows are above that one."""
     counts = [len(known.intersection(map(plain, row))) for row in itertools.islice(rows, MAX_ROWS_ABOVE_HEADER)]
-    return (max(counts), counts.index(max(counts))) if counts else (0, 0)
+    if not counts:
+        return 0, 0
+    return max(counts), counts.index(max(counts))
 
 
-def no_header(path: str, known: set[str]) -> DuoscopeError:
-    return DuoscopeError(f"{path} has no header row with a known column, such as {min(sorted(known), key=len)}.")
+def find_header_by_shape(rows: Iterable[Sequence[str]]) -> tuple[int, int]:
+    """For a table with no known name: its usual width, and how many rows are above the first that is so wide.
+
+    A title above the header is narrower than the table.
+    """
+    early = itertools.islice(rows, 2 * MAX_ROWS_ABOVE_HEADER)
+    widths = [sum(bool(cell.strip()) for cell in row) for row in early]
+    if not any(widths):
+        return 0, 0
+    usual = Counter(filter(None, widths)).most_common(1)[0][0]
+    # A header may lack a name, as above the row numbers that pandas writes.
+    least = max(usual - 1, min(usual, 2))
+    return usual, next(above for above, width in enumerate(widths) if width >= least)
+
+
+def no_header(path: str) -> DuoscopeError:
+    return DuoscopeError(f"{path} has no header row. Its first row should name the columns, such as image and label.")
 
 
 def is_data(row: Sequence[str], header: Sequence[str]) -> bool:
+    """Whether a row is neither blank nor the header again."""
     return bool("".join(row).strip()) and row != header
-
-
-def cells_at(position: int, rows: Iterable[tuple[int, Sequence[str]]]) -> list[str | None]:
-    """A column's cells without their outer spaces; an empty one is None."""
-    cells = (row[position] if position < len(row) else "" for _, row in rows)
-    # A subclass of `str`, such as `Embedded`, says what the cell is; stripping would lose that.
-    return [(cell.strip() if type(cell) is str else cell) or None for cell in cells]

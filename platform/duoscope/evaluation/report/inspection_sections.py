@@ -1,38 +1,53 @@
-"""The report of `inspect`: counts, problems, and the pictures themselves."""
+"""The report of `inspect`: how the data was read, counts, problems, and the pictures themselves."""
 
 import heapq
 import io
+import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
 from PIL import Image
 
 from duoscope.data.audit.duplicates import Duplicate
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.data.images.decode import BadImage, Preprocessing
+from duoscope.data.images.fitting import fit_preprocessing
+from duoscope.data.privacy.paths import without_folders
+from duoscope.data.tables.grid import cells_of
 from duoscope.evaluation.report.document import Cell, Figure, Report, Section, Table
+from duoscope.results.inspection import Inspection, Reading, Shortcut
 from duoscope.storage.parallel_reads import map_files
 
-_TILE, _ACROSS, _ON_A_SHEET = 120, 4, 12
-_MOST_SHEETS, _MOST_PAIRS, _MOST_PROBLEMS = 60, 12, 200
+#: The side of a thumbnail, in pixels.
+_TILE = 120
+_TILES_ACROSS = 4
+_TILES_ON_A_SHEET = 12
+_MOST_SHEETS = 60
+_MOST_PAIRS = 12
+_MOST_PROBLEMS = 200
+
+#: A figure's caption, and the locators of its images.
+Sheet = tuple[str, list[str]]
 
 
-def inspection_report(collection: Collection, found: dict[str, Any], duplicates: Sequence[Duplicate]) -> Report:
-    """`found` is what `inspect` returns."""
+def inspection_report(collection: Collection, found: Inspection, duplicates: Sequence[Duplicate]) -> Report:
     counts = {
         "Items": found["items"],
         "Classes": len(found["labels"]),
         "Groups": found["groups"],
-        "Duplicates": sum(found["duplicates"].values()),
+        "Duplicates": found["duplicates"]["exact"] + found["duplicates"]["near"],
         "Problems": len(found["problems"]),
     }
+    preprocessing = replace(fit_preprocessing(collection), max_side=_TILE)
     sections = [
+        _reading(found["reading"]),
         _problems(found),
         _classes(found),
-        _sheets(collection),
-        _images(found),
-        _duplicates(collection, found, duplicates),
+        _contact_sheets(collection, preprocessing),
+        _image_sizes(found),
+        _duplicates(collection, found, duplicates, preprocessing),
         _shortcuts(found["shortcuts"]),
     ]
     return Report(
@@ -44,21 +59,29 @@ def inspection_report(collection: Collection, found: dict[str, Any], duplicates:
     )
 
 
-def _problems(found: dict[str, Any]) -> Section | None:
-    problems, groups = found["problems"], found["split_groups"]
-    if not problems:
+def _reading(reading: Reading) -> Section:
+    rows: list[list[object]] = []
+    for topic, finding in reading.items():
+        rows.append([topic.replace("_", " ").capitalize(), without_folders(str(finding))])
+    return Section("How it was read", "", [Table(["Part", "From"], rows)])
+
+
+def _problems(found: Inspection) -> Section | None:
+    if not found["problems"]:
         return None
     text = "A row problem stops a job; so does an image problem, without --skip-bad, and a leak. A note stops nothing."
+    groups = found["split_groups"]
     if groups:
         text += f" {len(groups):,} groups are in more than one split, such as {', '.join(groups[:5])}."
     by_kind = defaultdict(list)
-    for problem in problems:
-        by_kind[problem["kind"]].append(f"{problem['kind']}: {problem['message']}")
-    lines, most = [], _MOST_PROBLEMS // len(by_kind)
-    for messages in by_kind.values():
-        lines += messages[:most] + [f"and {len(messages) - most:,} more, which the command lists"] * (
-            len(messages) > most
-        )
+    for problem in found["problems"]:
+        by_kind[problem["kind"]].append(problem["message"])
+    most = _MOST_PROBLEMS // len(by_kind)
+    lines = []
+    for kind, messages in by_kind.items():
+        lines += [f"{kind}: {message}" for message in messages[:most]]
+        if len(messages) > most:
+            lines.append(f"and {len(messages) - most:,} more, which the command lists")
     return Section("Problems", text, code="\n".join(lines))
 
 
@@ -67,21 +90,27 @@ def _bars(counts: dict[str, int]) -> list[list[object]]:
     return [[name, Cell(f"{count:,}", bar=count / most)] for name, count in counts.items()]
 
 
-def _classes(found: dict[str, Any]) -> Section | None:
-    if not found["labels"]:
+def _classes(found: Inspection) -> Section | None:
+    labels = found["labels"]
+    if not labels:
         return None
     splits = found["splits"]
-    rows = [[*row, *(f"{split.get(row[0], 0):,}" for split in splits.values())] for row in _bars(found["labels"])]
-    unlabelled = found["items"] - sum(found["labels"].values())
+    rows = _bars(labels)
+    for row, label in zip(rows, labels, strict=True):
+        row.extend(f"{counts.get(label, 0):,}" for counts in splits.values())
+    unlabelled = found["items"] - sum(labels.values())
     text = f"{unlabelled:,} more items have no label." if unlabelled else ""
     return Section("Classes", text, [Table(["Class", "Items", *splits], rows)])
 
 
-def _images(found: dict[str, Any]) -> Section | None:
+def _image_sizes(found: Inspection) -> Section | None:
     if not found["formats"]:
         return None
     sizes = found["sizes"]
-    sides = [[side.capitalize(), *(f"{value:,}" for value in sizes[side].values())] for side in ("width", "height")]
+    sides: list[list[object]] = [
+        [name, f"{side['min']:,}", f"{side['median']:,}", f"{side['max']:,}"]
+        for name, side in (("Width", sizes["width"]), ("Height", sizes["height"]))
+    ]
     tables = [
         Table(["Pixels", "Least", "Median", "Most"], sides),
         Table(["Commonest sizes", "Images"], _bars(sizes["commonest"])),
@@ -90,71 +119,77 @@ def _images(found: dict[str, Any]) -> Section | None:
     return Section("Image sizes", f"Distinct sizes: {sizes['distinct']:,}.", tables)
 
 
-def _tile(locator: str) -> Image.Image | None:
+def _tile(locator: str, preprocessing: Preprocessing) -> Image.Image | None:
     try:
-        return Preprocessing(max_side=_TILE).decode(locator)
+        return preprocessing.decode(locator)
     except BadImage:  # it has changed since it was checked
         return None
 
 
-def _figures(sheets: Sequence[tuple[str, list[str]]]) -> list[Figure]:
-    """A figure for each caption and its images."""
-    tiles = iter(list(map_files(_tile, [locator for _, locators in sheets for locator in locators], heavy=True)))
-    figures, pitch = [], _TILE + 2
-    for caption, locators in sheets:
-        across = min(max(len(locators), 2), _ACROSS)
-        sheet = Image.new("RGB", (across * pitch, -(-len(locators) // across) * pitch), "#e6ebef")
-        for position in range(len(locators)):
-            if tile := next(tiles):
-                row, column = divmod(position, across)
-                sheet.paste(
-                    tile, (column * pitch + (pitch - tile.width) // 2, row * pitch + (pitch - tile.height) // 2)
-                )
-        sheet.save(content := io.BytesIO(), "JPEG", quality=85)
-        figures.append(Figure(content.getvalue(), caption, "image/jpeg"))
-    return figures
+def _figures(sheets: Sequence[Sheet], preprocessing: Preprocessing) -> list[Figure]:
+    locators = [locator for _, own in sheets for locator in own]
+    tiles = dict(
+        zip(locators, map_files(partial(_tile, preprocessing=preprocessing), locators, heavy=True), strict=True)
+    )
+    return [Figure(_mosaic([tiles[locator] for locator in own]), caption, "image/jpeg") for caption, own in sheets]
 
 
-def _sheets(collection: Collection) -> Section | None:
+def _mosaic(tiles: Sequence[Image.Image | None]) -> bytes:
+    """A JPEG of the tiles in rows, each in the middle of its square."""
+    pitch = _TILE + 2
+    across = min(max(len(tiles), 2), _TILES_ACROSS)
+    mosaic = Image.new("RGB", (across * pitch, math.ceil(len(tiles) / across) * pitch), "#e6ebef")
+    for position, tile in enumerate(tiles):
+        if tile:
+            row, column = divmod(position, across)
+            left = column * pitch + (pitch - tile.width) // 2
+            top = row * pitch + (pitch - tile.height) // 2
+            mosaic.paste(tile, (left, top))
+    content = io.BytesIO()
+    mosaic.save(content, "JPEG", quality=85)
+    return content.getvalue()
+
+
+def _contact_sheets(collection: Collection, preprocessing: Preprocessing) -> Section | None:
+    table = collection.table
     by_class = defaultdict(list)
-    for label, digest, locator in zip(collection["label"], collection[DIGEST], collection["image"], strict=True):
+    for row, (label, digest) in enumerate(zip(cells_of(table["label"]), cells_of(table[DIGEST]), strict=True)):
         if digest:
-            by_class[label].append((digest, locator))
+            by_class[label].append((digest, row))
     if not by_class:
         return None
-    labels = sorted(by_class, key=lambda label: (label is None, label))[:_MOST_SHEETS]
-    # In the order of their digests, they are a random sample that stays the same.
-    sheets = [
-        (
-            f"{label or 'No label'} ({len(by_class[label]):,})",
-            [locator for _, locator in heapq.nsmallest(_ON_A_SHEET, by_class[label])],
-        )
-        for label in labels
-    ]
+    sheets = []
+    for label in sorted(by_class, key=lambda label: (label is None, label))[:_MOST_SHEETS]:
+        # In the order of their digests, they are a random sample that stays the same.
+        rows = [row for _, row in heapq.nsmallest(_TILES_ON_A_SHEET, by_class[label])]
+        sheets.append((f"{label or 'No label'} ({len(by_class[label]):,})", table["image"].take(rows).to_pylist()))
     shown = f"the first {_MOST_SHEETS} classes" if len(by_class) > _MOST_SHEETS else "each class"
-    return Section("Contact sheets", f"A random sample of {shown}, as a model is given it.", figures=_figures(sheets))
+    text = f"A random sample of {shown}, as a model is given it."
+    return Section("Contact sheets", text, figures=_figures(sheets, preprocessing))
 
 
-def _duplicates(collection: Collection, found: dict[str, Any], duplicates: Sequence[Duplicate]) -> Section | None:
+def _duplicates(
+    collection: Collection, found: Inspection, duplicates: Sequence[Duplicate], preprocessing: Preprocessing
+) -> Section | None:
     if not duplicates:
         return None
     sheets = []
     pairs = {(each.first, each.second): each.exact for each in duplicates}  # those with a conflict come first
     for rows, exact in list(pairs.items())[:_MOST_PAIRS]:
         pair = collection.table.take(list(rows)).to_pylist()
-        names = (", ".join(filter(None, (row["id"], row["label"], row["split"]))) for row in pair)
+        names = [", ".join(filter(None, (row["id"], row["label"], row["split"]))) for row in pair]
         sheets.append((f"{'Exact' if exact else 'Near'}: {' and '.join(names)}", [row["image"] for row in pair]))
     text = (
         "{exact:,} images are exact copies of an earlier one, and {near:,} look the same as one. Jobs keep exact "
         "copies in one split, but not near ones: remove those, or give them one group."
     )
-    return Section("Duplicates", text.format(**found["duplicates"]), figures=_figures(sheets))
+    return Section("Duplicates", text.format(**found["duplicates"]), figures=_figures(sheets, preprocessing))
 
 
-def _shortcuts(shortcuts: Sequence[dict[str, Any]]) -> Section | None:
+def _shortcuts(shortcuts: Sequence[Shortcut]) -> Section | None:
     if not shortcuts:
         return None
-    rows = [
+    rows: list[list[object]] = [
         [each["trait"], Cell(f"{each['accuracy']:.2f}", bar=each["accuracy"], best=each["strong"]), each["example"]]
         for each in shortcuts
     ]

@@ -1,109 +1,202 @@
-"""`inspect`: what would be read, and every problem."""
+"""`inspect`: how a collection is read, what it holds, and every problem."""
 
 from collections import Counter
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
 
 from duoscope.config.jobs.base import DataSettings
+from duoscope.config.settings import assign, read_yaml
 from duoscope.data.audit.appearance import Appearance, is_blank
-from duoscope.data.audit.duplicates import Shortcut, duplicate_problems, find_duplicates, find_shortcuts
+from duoscope.data.audit.duplicates import Duplicate, duplicate_problems, find_duplicates
+from duoscope.data.audit.shortcuts import find_shortcuts, harmless_columns, shortcut_problems
 from duoscope.data.collection import SPLITS, Collection, Problem
-from duoscope.data.images.decode import split_frame
-from duoscope.data.load import read_collection, row_problems
+from duoscope.data.inference.plan import Plan, Topic
+from duoscope.data.load import read_planned
 from duoscope.data.privacy.erasures import without_erased
 from duoscope.data.privacy.findings import shareable_findings
 from duoscope.data.privacy.screening import privacy_notes, privacy_summary, screen
+from duoscope.data.row_checks import row_problems
 from duoscope.data.splits import find_leaks, leakage_groups
-from duoscope.data.survey import survey
+from duoscope.data.survey import Survey, survey
+from duoscope.data.tables.grid import count_distinct, value_counts
+from duoscope.errors import DuoscopeError
 from duoscope.evaluation.report.inspection_sections import inspection_report
+from duoscope.host.outputs import check_output, output_file
 from duoscope.host.workspace import atomically, workspace
+from duoscope.results.inspection import DuplicateCounts, Inspection, Range, Reading, Shortcut, Sizes
 from duoscope.storage.model_format import fingerprint
+from duoscope.workflows.apply.job_file import JOB_FILE, job_text, written_settings
 
 
-def inspect(data: DataSettings) -> dict[str, Any]:
-    listed = without_erased(read_collection(data))
-    found = survey(listed, data.site, closely=True)
-    collection = screen(without_erased(found.collection), data)
-    appearances = found.appearances
-    if len(collection) < len(found.collection):
-        by_id = dict(zip(found.collection["id"], appearances, strict=True))
-        appearances = [by_id[item] for item in collection["id"]]
+def inspect(data: DataSettings, out: Path | None = None, *, force: bool = False) -> Inspection:
+    """Read a collection as a job would, and check it.
+
+    Args:
+        data: Its path may also be a job file, whose own `data` is then inspected.
+        out: Where to write a job file that reads it the same way.
+        force: Let that replace a file which is not an unedited earlier one.
+    """
+    if str(data.path).lower().endswith(JOB_FILE.extensions):
+        data = _data_of_job_file(data)
+    if out:
+        check_output(out, JOB_FILE, force=force)
+
+    plan, listed = read_planned(data)
+    listed = without_erased(listed)
+    surveyed = survey(listed, data.site, closely=True)
+    collection = screen(without_erased(surveyed.collection), plan.data)
+    appearances = _appearances_of(collection, surveyed)
+
+    units = leakage_groups(collection)
     duplicates = find_duplicates(collection, appearances)
-    names = leakage_groups(collection)
-    shortcuts = find_shortcuts(collection, appearances, names)
+    shortcuts = find_shortcuts(collection, appearances, units)
     problems = [
         *row_problems(listed),
-        *found.problems,
-        *find_leaks(collection, names),
+        *surveyed.problems,
+        *find_leaks(collection, units),
         *duplicate_problems(collection, duplicates),
-        *(
-            collection.problem("note", row, "the image is blank")
-            for row, appearance in enumerate(appearances)
-            if appearance and is_blank(appearance)
-        ),
-        *(_shortcut_problem(shortcut) for shortcut in shortcuts if shortcut.strong),
+        *_blank_images(collection, appearances),
+        *shortcut_problems(shortcuts),
     ]
-    splits = {split: collection.where(collection.in_split(split)) for split in SPLITS}
-    groups = {split: set(filter(None, rows["group"])) for split, rows in splits.items()}
-    result = {
+
+    # One report for each collection, so that running it again leaves no older thumbnails behind.
+    report = workspace("reports", "inspect") / f"{fingerprint(collection.source)}.html"
+    measured = list(filter(None, appearances))
+    result: Inspection = {
+        "reading": _reading(plan, listed, collection),
+        "settings": written_settings(plan.data),
         "items": len(collection),
         "images": int(collection.has("image").sum()),
-        "volumes": sum(split_frame(image)[1] == 0 for image in collection["image"] if image and "#" in image),
-        "captions": sum(map(bool, collection.texts)),
+        "volumes": surveyed.volumes,
+        "captions": int((collection.has("title") | collection.has("caption")).sum()),
         "labels": collection.label_counts,
-        "groups": len(set(filter(None, collection["group"]))),
-        "splits": {split: rows.label_counts for split, rows in splits.items() if len(rows)},
-        "split_groups": sorted(
-            name for name, n in Counter(g for each in groups.values() for g in each).items() if n > 1
-        ),
+        "groups": count_distinct(collection.table["group"]),
+        "splits": _labels_by_split(collection),
+        "split_groups": _groups_in_several_splits(collection),
         "columns": [name for name in collection.table.column_names if name[0] != "_" and collection.has(name).any()],
-        **_sizes(list(filter(None, appearances))),
-        "duplicates": {
-            kind: len({each.second for each in duplicates if each.exact == (kind == "exact")})
-            for kind in ("exact", "near")
-        },
-        "shortcuts": [asdict(shortcut) for shortcut in shortcuts],
-        "notes": [*collection.notes, *_cautions(collection), *privacy_notes(collection)],
+        "sizes": _sizes(measured),
+        "formats": dict(Counter(appearance.stored_as for appearance in measured).most_common()),
+        "duplicates": _count_duplicates(duplicates),
+        "shortcuts": shortcuts,
+        "notes": [*collection.notes, *_cautions(collection, shortcuts), *privacy_notes(collection)],
+        "problems": [{"kind": each.kind, "message": each.message, "id": each.id, "row": each.row} for each in problems],
+        "report": str(report),
         **privacy_summary(collection),
-        "problems": [vars(problem).copy() for problem in problems],
     }
-    # One file for each collection, so that running it again leaves no older thumbnails behind.
-    path = workspace("reports", "inspect") / f"{fingerprint(collection.source)}.html"
-    with atomically(path) as scratch:
-        report = inspection_report(collection, shareable_findings(result, collection), duplicates)
-        scratch.write_text(report.html(), encoding="utf-8")
-    return result | {"report": str(path)}
+    with atomically(report) as scratch:
+        page = inspection_report(collection, shareable_findings(result, collection), duplicates).html()
+        scratch.write_text(page, encoding="utf-8")
+    if out:
+        with output_file(out, JOB_FILE, force=force) as scratch:
+            scratch.write_text(job_text(plan.data, result["reading"]), encoding="utf-8")
+        result["job"] = str(out)
+    return result
 
 
-def _sizes(appearances: list[Appearance]) -> dict[str, Any]:
-    sizes = Counter(appearance[:2] for appearance in appearances)
-    sides = {
-        "width": sorted(appearance.width for appearance in appearances),
-        "height": sorted(appearance.height for appearance in appearances),
-    }
-    ranges = {name: {"min": of[0], "median": of[len(of) // 2], "max": of[-1]} for name, of in sides.items() if of}
-    commonest = {f"{width} x {height}": count for (width, height), count in sizes.most_common(8)}
+def _data_of_job_file(given: DataSettings) -> DataSettings:
+    """The job file's `data`, with the other settings that were given in place of its own."""
+    file = Path(given.path)
+    written = assign({}, read_yaml(file)).get("data")
+    if not written:
+        raise DuoscopeError(f"{file} names no data. Give a folder, a zip, a manifest, or a job file with `data`.")
+    values = DataSettings.anchor(written if isinstance(written, dict) else {"path": written}, file.parent)
+    return DataSettings.parse(assign(values, given.model_dump(exclude_unset=True, exclude={"path"})), file)
+
+
+def _appearances_of(collection: Collection, surveyed: Survey) -> list[Appearance | None]:
+    """Those of the surveyed rows that `collection` still has."""
+    if len(collection) == len(surveyed.collection):
+        return surveyed.appearances
+    by_id = dict(zip(surveyed.collection["id"], surveyed.appearances, strict=True))
+    return [by_id[item] for item in collection["id"]]
+
+
+def _blank_images(collection: Collection, appearances: Sequence[Appearance | None]) -> list[Problem]:
+    rows = [row for row, appearance in enumerate(appearances) if appearance and is_blank(appearance)]
+    return [collection.problem("note", row, "the image is blank") for row in rows]
+
+
+def _reading(plan: Plan, listed: Collection, surveyed: Collection) -> Reading:
+    def found(topic: Topic, otherwise: str = "none") -> str:
+        return "; ".join(plan.findings(topic)) or otherwise
+
+    groups = found("groups")
+    if set(value_counts(surveyed.table["group"])) - set(value_counts(listed.table["group"])):
+        own = "the patients, studies or volumes that the image files give"
+        groups = f"{own}, and otherwise {groups}" if listed.has("group").any() else own
     return {
-        "sizes": {**ranges, "distinct": len(sizes), "commonest": commonest},
-        "formats": dict(Counter(appearance.stored_as for appearance in appearances).most_common()),
+        "images": found("images"),
+        "text": found("text"),
+        "labels": found("labels"),
+        "groups": groups,
+        "splits": found("splits", "none are given, so a job makes its own"),
+        "passed_over": found("passed_over", "nothing"),
     }
 
 
-def _shortcut_problem(shortcut: Shortcut) -> Problem:
-    return Problem(
-        "note",
-        f"shortcut: the {shortcut.trait} alone predicts the class with a balanced accuracy of {shortcut.accuracy:.2f}, "
-        f"where chance is {shortcut.chance:.2f} ({shortcut.example})",
-    )
+def _labels_by_split(collection: Collection) -> dict[str, dict[str, int]]:
+    table = collection.table
+    labels = {split: table["label"].filter(pc.equal(table["split"], split)) for split in SPLITS}
+    return {split: dict(sorted(value_counts(cells).items())) for split, cells in labels.items() if len(cells)}
 
 
-def _cautions(collection: Collection) -> list[str]:
-    pairs = {pair for pair in zip(collection["label"], collection["group"], strict=True) if all(pair)}
-    groups = {group for _, group in pairs}
-    if collection.has("label").any() and not collection.has("group").any():
-        return ["No groups were found. If a patient or article has several items, name it in a `group` column."]
-    if len(groups) == 1 < len(collection):
-        return ["Every item is in one group, so none can be held out. DICOM files may share an anonymised patient id."]
-    if len(groups) > 1 and len(pairs) == len(collection.label_counts) == len(groups):
+def _groups_in_several_splits(collection: Collection) -> list[str]:
+    table = collection.table
+    splits_of_group: Counter[str] = Counter()
+    for split in SPLITS:
+        splits_of_group.update(value_counts(table["group"].filter(pc.equal(table["split"], split))).keys())
+    return sorted(group for group, count in splits_of_group.items() if count > 1)
+
+
+def _sizes(appearances: Sequence[Appearance]) -> Sizes:
+    counts = Counter((appearance.width, appearance.height) for appearance in appearances)
+    commonest = {f"{width} x {height}": count for (width, height), count in counts.most_common(8)}
+    if not appearances:
+        return {"distinct": 0, "commonest": commonest}
+    return {
+        "width": _range([appearance.width for appearance in appearances]),
+        "height": _range([appearance.height for appearance in appearances]),
+        "distinct": len(counts),
+        "commonest": commonest,
+    }
+
+
+def _range(values: list[int]) -> Range:
+    ordered = np.sort(values)
+    return {"min": int(ordered[0]), "median": int(ordered[len(ordered) // 2]), "max": int(ordered[-1])}
+
+
+def _count_duplicates(duplicates: Sequence[Duplicate]) -> DuplicateCounts:
+    return {
+        "exact": len({duplicate.second for duplicate in duplicates if duplicate.exact}),
+        "near": len({duplicate.second for duplicate in duplicates if not duplicate.exact}),
+    }
+
+
+def _cautions(collection: Collection, shortcuts: Sequence[Shortcut]) -> list[str]:
+    cautions = _group_cautions(collection)
+    columns = harmless_columns(shortcuts)
+    if columns:
+        cautions.append(
+            f"These columns go with the class, which does no harm, as no model sees them: {', '.join(columns)}."
+        )
+    return cautions
+
+
+def _group_cautions(collection: Collection) -> list[str]:
+    table = collection.table
+    groups = count_distinct(table["group"])
+    if not groups and collection.has("label").any():
+        return [
+            "No groups were found. If a patient or article has several items, held-out figures will be too high: "
+            "name it with data.columns.group, or find it in the paths with data.group_pattern."
+        ]
+    if groups == 1 < len(collection):
+        return ["Every item is in one group, so none can be held out."]
+    pairs = pc.binary_join_element_wise(table["label"], table["group"], "\0")
+    if groups > 1 and count_distinct(pairs) == count_distinct(table["label"]) == groups:
         return ["Each class is a single group. If the folders are patients and not classes, list them in a manifest."]
     return []

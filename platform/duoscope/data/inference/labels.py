@@ -1,0 +1,222 @@
+"""Finding the label in a table whose header does not say `label`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from duoscope.config.jobs.base import as_option
+from duoscope.data.inference import vocabulary
+from duoscope.data.inference.plan import Plan
+from duoscope.data.sources.manifests import NO, YES, Manifest
+from duoscope.data.tables.columns import NamedColumns, visible_headers
+from duoscope.data.tables.grid import Grid, Texts, codes_of, count_distinct, value_counts
+from duoscope.data.tables.headers import as_list, plain, words_of
+from duoscope.errors import DuoscopeError
+
+_MOST_CLASSES = 2000
+#: A column that is not named like a label is a candidate only with at most this many values, or numbers.
+_MOST_UNNAMED_CLASSES = 50
+_MOST_UNNAMED_NUMBERS = 10
+_MOST_WORDS = 8
+_MOST_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Candidate:
+    #: One header, or those of one-hot columns.
+    choice: str | list[str]
+    #: Rows by class, the commonest first.
+    counts: dict[str, int]
+    #: Whether its header or its form says that it is a label, and not only that it has few values.
+    is_likely: bool
+
+    @property
+    def name(self) -> str:
+        if isinstance(self.choice, str):
+            return f"the column '{self.choice}'"
+        return f"the one-hot columns {', '.join(self.choice)}"
+
+    def describe(self) -> str:
+        shown = ", ".join(f"{value[:30]} {count:,}" for value, count in list(self.counts.items())[:6])
+        more = f" and {len(self.counts) - 6:,} more" if len(self.counts) > 6 else ""
+        return f"  {shown}{more}: {as_option('data.columns.label', self.choice)}"
+
+
+def is_continuous(values: Sequence[str]) -> bool:
+    """Whether distinct label values are measurements, such as ages, rather than the numbers of classes."""
+    numbers = _as_numbers(values)
+    if numbers is None:
+        return False
+    has_fractions = any(not number.is_integer() for number in numbers)
+    return len(numbers) > (10 if has_fractions else 30) and (has_fractions or not _are_class_numbers(numbers))
+
+
+def _are_class_numbers(numbers: Sequence[float]) -> bool:
+    return min(numbers) in (0, 1) and max(numbers) - min(numbers) + 1 == len(set(numbers))
+
+
+def _as_numbers(values: Sequence[str]) -> list[float] | None:
+    try:
+        numbers = [float(value) for value in values]
+    except ValueError:
+        return None
+    return numbers if all(map(math.isfinite, numbers)) else None
+
+
+def is_named_like_a_label(header: str) -> bool:
+    words = words_of(header)
+    if plain(header) in ("dxtype", "diagnosistype") or not vocabulary.ABOUT_LABEL.isdisjoint(words[1:]):
+        return False
+    if words[:1] and words[0] in vocabulary.ABOUT_LABEL - {"image"}:
+        return False
+    return not vocabulary.LABEL.isdisjoint([*words, plain(header)])
+
+
+def label_candidates(grid: Grid, headers: Sequence[str]) -> list[Candidate]:
+    """Those of the `headers` that could be the label, the likely ones first."""
+    few_valued = [header for header in headers if count_distinct(grid[header]) <= _MOST_CLASSES]
+    counts = {header: value_counts(grid[header]) for header in few_valued}
+    one_hot = _one_hot_run(
+        grid, [header for header in counts if _is_yes_or_no(counts[header]) and not _is_fact(header)]
+    )
+    candidates = [one_hot] if one_hot else []
+    for header, counted in counts.items():
+        if (not one_hot or header not in one_hot.choice) and _could_be_classes(header, counted):
+            candidates.append(Candidate(header, counted, is_named_like_a_label(header)))
+    return sorted(candidates, key=lambda candidate: not candidate.is_likely)
+
+
+def _is_fact(header: str) -> bool:
+    words = [word for word in words_of(header.rpartition(".")[2]) if word != "no" or len(header) <= 3]
+    return not is_named_like_a_label(header) and not vocabulary.METADATA.isdisjoint(words)
+
+
+def _is_yes_or_no(counts: dict[str, int]) -> bool:
+    return bool(counts) and all(value.lower() in YES + NO for value in counts)
+
+
+def _could_be_classes(header: str, counts: dict[str, int]) -> bool:
+    filled = sum(counts.values())
+    if len(counts) < 2 or is_continuous(list(counts)) or _is_fact(header):
+        return False
+    if np.mean([len(value.split()) for value in counts]) > _MOST_WORDS:
+        return False
+    if is_named_like_a_label(header):
+        return len(counts) <= max(filled / 2, 10)
+    numbers = _as_numbers(list(counts))
+    if numbers and (len(numbers) > _MOST_UNNAMED_NUMBERS or not all(number.is_integer() for number in numbers)):
+        return False
+    return len(counts) <= min(filled / 2, _MOST_UNNAMED_CLASSES) and not any(value.endswith(".") for value in counts)
+
+
+def _one_hot_run(grid: Grid, headers: Sequence[str]) -> Candidate | None:
+    """The longest run of yes-or-no columns of which nearly every row has exactly one set."""
+    is_set = [pc.is_in(pc.utf8_lower(grid[header]), pa.array(YES)).to_numpy().astype(bool) for header in headers]
+    best = range(0)
+    for start in range(len(headers)):
+        covered = np.zeros(len(grid), bool)
+        end = start
+        while end < len(headers) and not (covered & is_set[end]).any():
+            covered |= is_set[end]
+            end += 1
+        if end - start > len(best) and covered.mean() >= 0.95:
+            best = range(start, end)
+    counts = {headers[position]: int(is_set[position].sum()) for position in best if is_set[position].any()}
+    if len(counts) < 2:
+        return None
+    return Candidate([headers[position] for position in best], counts, is_likely=True)
+
+
+def correspond(first: Texts, second: Texts) -> bool:
+    """Whether two columns make the same classes, under whatever names, in the rows that have both."""
+    codes = np.stack([codes_of(first), codes_of(second)], axis=1)
+    codes = codes[(codes >= 0).all(axis=1)]
+    pairs = len(np.unique(codes[:, 0] * len(first) + codes[:, 1]))
+    return pairs == len(np.unique(codes[:, 0])) == len(np.unique(codes[:, 1])) > 1
+
+
+def find_label_column(plan: Plan, manifest: Manifest, folder_labels: Texts | None) -> None:
+    """Use the only candidate, or stop and list them.
+
+    A column that merely has few values is not taken over class folders, nor where the items have text to be searched.
+
+    Args:
+        folder_labels: Each row's class folder, if the images are in class folders.
+    """
+    named = manifest.columns(plan.data)
+    if not plan.is_open("label") or "label" in named.columns:
+        return
+    grid = manifest.grid
+    free = [header for header in visible_headers(grid) if header in named.columns and header not in named.headers]
+    candidates = [
+        each for each in label_candidates(grid, free) if each.is_likely or _is_one_an_image(each, grid, named)
+    ]
+    likely = [candidate for candidate in candidates if candidate.is_likely]
+    was_joined_for_text = plan.data.join != plan.given.join
+    has_text = ("caption" in named.columns or "title" in named.columns) and not was_joined_for_text
+    if folder_labels is not None:
+        singles = [grid[candidate.choice] for candidate in likely if isinstance(candidate.choice, str)]
+        if len(likely) != 1 or any(correspond(cells, folder_labels) for cells in singles):
+            return
+    contenders = likely or ([] if has_text else candidates)
+    if len(contenders) == 2 and all(isinstance(each.choice, str) for each in contenders):
+        contenders = _without_numbered_twin(grid, contenders)
+    if len(contenders) == 1:
+        plan.set_column("label", contenders[0].choice)
+        plan.guess("labels", f"{contenders[0].name}, the only candidate")
+    elif contenders and plan.needs_labels:
+        raise DuoscopeError(
+            _choices(f"{grid.source} has no `label` column, and several could be the label.", candidates)
+        )
+    elif plan.needs_labels:
+        _note_no_label(plan, grid, candidates, free)
+
+
+def _is_one_an_image(candidate: Candidate, grid: Grid, named: NamedColumns) -> bool:
+    """Whether rows that repeat an image agree in the column. One that tells them apart is no class of the image."""
+    if "image" not in named.columns:
+        return True
+    images = named.columns["image"]
+    pairs = pc.binary_join_element_wise(images, grid[as_list(candidate.choice)[0]], "\0")
+    return count_distinct(pairs) <= count_distinct(images)
+
+
+def _without_numbered_twin(grid: Grid, pair: list[Candidate]) -> list[Candidate]:
+    """`diagnosis` and `target` are one candidate if one only numbers the other."""
+    named = [candidate for candidate in pair if _as_numbers(list(candidate.counts)) is None]
+    first, second = (grid[as_list(candidate.choice)[0]] for candidate in pair)
+    return named if len(named) == 1 and correspond(first, second) else pair
+
+
+def _choices(opening: str, candidates: Sequence[Candidate]) -> str:
+    lines = [f"{opening} Choose one:", *(candidate.describe() for candidate in candidates[:_MOST_LISTED])]
+    if len(candidates) > _MOST_LISTED:
+        lines.append(f"  and {', '.join(str(candidate.choice) for candidate in candidates[_MOST_LISTED:])}")
+    return "\n".join([*lines, f"For search alone, with no classifier: {as_option('data.columns.label', None)}"])
+
+
+def _note_no_label(plan: Plan, grid: Grid, candidates: Sequence[Candidate], free: Sequence[str]) -> None:
+    if candidates:
+        plan.notes.append(_choices("No label column was found, so a model will search but not classify.", candidates))
+        return
+    for header in free:
+        if is_named_like_a_label(header) and is_continuous(list(value_counts(grid[header]))):
+            plan.notes.append(f"The column '{header}' holds continuous numbers, not classes, so it is not the label.")
+
+
+def find_uncertain_label(plan: Plan, manifest: Manifest) -> None:
+    """In a finding's column of 1, 0 and -1, the -1 means "uncertain", which is no class."""
+    named = manifest.columns(plan.data)
+    if plan.data.unlabelled is not None or "label" not in named.columns:
+        return
+    header = named.headers["label"][0]
+    counts = value_counts(named.columns["label"]) if count_distinct(named.columns["label"]) == 3 else {}
+    numbers = _as_numbers(list(counts)) or []
+    if sorted(numbers) == [-1, 0, 1] and not is_named_like_a_label(header):
+        uncertain = list(counts)[numbers.index(-1)]
+        plan.set(unlabelled=[uncertain])
+        plan.guess("labels", f"{uncertain} means uncertain, so its {counts[uncertain]:,} rows have no label")

@@ -1,0 +1,140 @@
+"""Telling masks and overlays from images, without taking a class named `mask` or `segmented` for them."""
+
+import glob
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from duoscope.data.images.decode import BadImage, Preprocessing, without_image_suffix
+from duoscope.data.inference import vocabulary
+from duoscope.data.inference.folder_names import is_container
+from duoscope.data.inference.plan import Plan
+from duoscope.data.sources.paths import glob_matcher, is_split
+from duoscope.data.sources.source import Source
+from duoscope.data.tables.headers import plain, words_of
+
+_WORDS = vocabulary.MASK | vocabulary.OVERLAY | vocabulary.MAYBE_MASK
+#: A mask word at the start or the end of a name, perhaps before a number: `7_mask`, `7_mask_2`, `mask_7`.
+_ALTERNATIVES = "|".join(sorted(_WORDS, key=len, reverse=True))
+_ENDING = re.compile(rf"(?i)(?:[ _.-]|(?<=\d))({_ALTERNATIVES})(?:[ _-]?\d{{1,2}})?$")
+_BEGINNING = re.compile(rf"(?i)^({_ALTERNATIVES})[ _-]")
+_PICTURES_OPENED = 5
+
+
+def pass_over_masks(plan: Plan, source: Source) -> None:
+    """Add the folders and the names that hold masks to `exclude`. An empty list from the user means "nothing"."""
+    if plan.given.exclude == []:
+        return
+    images = source.selected_images(plan.data)
+    globs = list(_mask_folders(source, images))
+    if globs:
+        is_mask = glob_matcher(globs)
+        images = [path for path in images if not is_mask(path)]
+    globs += _mask_names(source, images)
+    if globs:
+        before = len(source.selected_images(plan.data))
+        plan.set(exclude=[*(plan.data.exclude or []), *globs])
+        count = before - len(source.selected_images(plan.data))
+        plan.notes.append(f"{count:,} masks or overlays were passed over: {', '.join(globs)}.")
+        plan.state("passed_over", f"{count:,} masks or overlays")
+
+
+def _mask_folders(source: Source, images: Sequence[str]) -> Iterator[str]:
+    folders = {path.rpartition("/")[0] for path in images}
+    names = {name for folder in folders for name in folder.split("/")}
+    for name in sorted(names):
+        words = _WORDS.intersection(words_of(name))
+        if not words or _has_negation(name, names):
+            continue
+        inside = [path for path in images if f"/{name}/" in f"/{path}"]
+        outside = [path for path in images if f"/{name}/" not in f"/{path}"]
+        if not outside:  # `lung_segmentation/` around everything
+            continue
+        twins = _twins(inside, outside)
+        is_paired = 2 * len(twins) >= len(inside)
+        # Classes may have running numbers in common, but not with a folder that is merely called `images`.
+        beside_plain_images = is_paired and all(_is_plain_counterpart(*pair, name) for pair in twins[:100])
+        is_overlay = is_paired and not words.isdisjoint(vocabulary.OVERLAY)
+        if beside_plain_images or is_overlay or (_are_flat(source, inside) and not _are_flat(source, outside)):
+            yield f"*/{glob.escape(name)}/*"
+
+
+def _has_negation(name: str, names: set[str]) -> bool:
+    """Whether `name` is one of a pair of classes such as `with_mask` and `without_mask`."""
+    own = _WORDS.intersection(words_of(name))
+    pattern = rf"({'|'.join(vocabulary.NEGATION)})({'|'.join(own)})"
+    return any(
+        re.search(pattern, plain(other))
+        for other in names
+        if not _WORDS.isdisjoint(words_of(other)) or plain(other).startswith(("un", "no"))
+    )
+
+
+def _stem(path: str) -> str:
+    """The name without what a mask or its image adds to it."""
+    name = without_image_suffix(posixpath.basename(path))
+    return _BEGINNING.sub("", _ENDING.sub("", name)).casefold()
+
+
+def _twins(masks: Sequence[str], images: Sequence[str]) -> list[tuple[str, str]]:
+    """Each mask that has an image of its name, with the nearest such image."""
+    by_stem = defaultdict(list)
+    for path in images:
+        by_stem[_stem(path)].append(path)
+    pairs = ((mask, by_stem.get(_stem(mask), [])[:50]) for mask in masks)
+    return [
+        (mask, max(found, key=lambda path: len(posixpath.commonprefix([path, mask])))) for mask, found in pairs if found
+    ]
+
+
+def _is_plain_counterpart(mask: str, image: str, name: str) -> bool:
+    """Whether the image is where the mask is, but in a folder such as `images` or in none in place of `name`."""
+    own = set(image.split("/")[:-1]) - set(mask.split("/")[:-1])
+    shared_words = set(words_of(name))
+    return all(
+        is_container(" ".join(word for word in words_of(folder) if word not in shared_words and not is_split(word)))
+        or is_split(folder)
+        for folder in own
+    )
+
+
+def _mask_names(source: Source, images: Sequence[str]) -> list[str]:
+    """Globs for the names that end or begin with a mask word, beside images of the same name without it."""
+    by_glob = defaultdict(list)
+    others = []
+    for path in images:
+        name = without_image_suffix(path.rpartition("/")[2])
+        match = _ENDING.search(name) or _BEGINNING.match(name)
+        if match is None:
+            others.append(path)
+        elif match.re is _BEGINNING:
+            by_glob[f"{match[0]}*.*"].append(path)
+        else:
+            numbered = "*" if match.end(1) < match.end() else ""
+            by_glob[f"*{name[match.start() : match.end(1)]}{numbered}.*"].append(path)
+    globs = []
+    for pattern, masks in sorted(by_glob.items()):
+        twins = _twins(masks, others)
+        beside = [mask for mask, image in twins if posixpath.dirname(mask) == posixpath.dirname(image)]
+        is_certain = not (vocabulary.MASK | vocabulary.OVERLAY).isdisjoint(words_of(pattern))
+        if (is_certain and 2 * len(beside) >= len(masks)) or (
+            others and _are_flat(source, masks) and not _are_flat(source, others)
+        ):
+            globs.append(pattern)
+    return globs
+
+
+def _are_flat(source: Source, paths: Sequence[str]) -> bool:
+    """Whether a few of the pictures are nearly all a handful of flat colours, as masks are."""
+    for path in paths[:: -(-len(paths) // _PICTURES_OPENED)]:
+        try:
+            picture = Preprocessing().decode(source.location_of(path))
+        except BadImage:
+            return False
+        shares = np.sort(picture.convert("L").histogram())[::-1] / (picture.width * picture.height)
+        if shares[:6].sum() < 0.9:
+            return False
+    return True
