@@ -11,7 +11,9 @@ from torch.nn import functional
 
 class Jpegs(torch.utils.data.Dataset):
     def __init__(self, paths: list[str], targets: np.ndarray, height: int, width: int) -> None:
-        self.paths, self.targets, self.size = paths, targets, (width, height)
+        self.paths = paths
+        self.targets = targets
+        self.size = (width, height)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -31,8 +33,10 @@ def dual_stream_loss(
 ) -> Tensor:
     """Eq. 1-4, as they are written."""
     decoder, encode, decode = (network.aids[name] for name in ("decoder", "attribute_encoder", "attribute_decoder"))
-    x, a = scans.flatten(1), table[targets]
-    z_image, z_attributes = network.encoder(scans), encode(a)
+    x = scans.flatten(1)
+    a = table[targets]
+    z_image = network.encoder(scans)
+    z_attributes = encode(a)
     recon = (x - decoder(z_image)).norm(dim=1) + (a - decode(z_attributes)).norm(dim=1)
     crossed = (x - decoder(z_attributes)).norm(dim=1) + (a - decode(z_image)).norm(dim=1)
     distances = torch.cdist(z_image.float(), encode(table).float())

@@ -34,10 +34,11 @@ def wants_bfloat16(plan: Plan) -> bool:
 def ours(plan: Plan, paths: list[str]) -> Iterator[None]:
     keep_freed_memory()
     trainer = Trainer(plan)
-    trainer.begin(stage := trainer.stages[0])
+    stage = trainer.stages[0]
+    trainer.begin(stage)
     for epoch in itertools.count():
-        for batch in trainer.train.shuffled(stage.batch, epoch, 0):
-            float(trainer.step(stage, batch, 0.5)["loss"])
+        for batch in trainer.train.shuffled(stage, epoch):
+            float(trainer.step(stage, batch)["loss"])
             yield
 
 
@@ -47,7 +48,8 @@ def baseline(plan: Any, batches: Callable[[], Any], tuned: bool) -> Iterator[Non
     optimiser = torch.optim.Adam(network.parameters(), plan.loop.learning_rate, fused=tuned or None)
     while True:
         for scans, targets in batches():
-            scans, targets = scans.to(device), targets.to(device)
+            scans = scans.to(device)
+            targets = targets.to(device)
             with torch.autocast(device.type, torch.bfloat16, tuned and wants_bfloat16(plan)):
                 if plan.attributes:
                     table = torch.tensor(plan.attributes.by_class, device=device)
@@ -72,7 +74,8 @@ def plain(plan: Plan, paths: list[str]) -> Iterator[None]:
 
 
 def tuned(plan: Any, paths: list[str]) -> Iterator[None]:
-    scans, targets = torch.from_numpy(VectorCache(plan.cache).get(plan.train.digests)), torch.tensor(plan.train.targets)
+    scans = torch.from_numpy(VectorCache(plan.cache).get(plan.train.digests))
+    targets = torch.tensor(plan.train.targets)
 
     def batches() -> Any:
         for rows in torch.randperm(len(scans)).split(plan.loop.batch)[: len(scans) // plan.loop.batch]:
@@ -101,6 +104,7 @@ def peak(plan: Plan) -> float:
 
 
 def main() -> None:
+    from duoscope.cluster.executors.local import LocalExecutor
     from duoscope.workflows.jobs import make_job
     from duoscope.workflows.train.prepare import TrainingData
 
@@ -113,13 +117,14 @@ def main() -> None:
             batch, count = MODELS[model]
             settings = {"model": model, "train": {"batch": batch, "augment": False}}
             job: Any = make_job({"kind": "train", "name": "benchmark", "data": arguments.data, **settings})
-            study = TrainingData(job)
-            (prepared := study.prepare(job)).fill_cache(local=True)
+            data = TrainingData(job)
+            prepared = data.prepare(job)
+            prepared.fill_cache(LocalExecutor())
             rates = {}
             for side in (plain, tuned, ours):
                 with ProcessPoolExecutor(1, get_context("spawn")) as process:
                     rates[side], flops = process.submit(
-                        measure, side, prepared.plan, study.train["image"], count
+                        measure, side, prepared.plan, data.train["image"], count
                     ).result()
             prefix = "" if model == "dual-stream" else f"{model}_"
             results |= {

@@ -10,6 +10,7 @@ from duoscope.networks.training.loop import Trainer
 from duoscope.networks.training.plan import Plan, Rows
 from duoscope.storage.job_storage import Folder
 from duoscope.storage.vector_cache import VectorCache
+from duoscope.tasks.multiclass import Multiclass
 
 ENCODER = "test_resnet.r160_in1k"
 
@@ -20,8 +21,9 @@ def small_plan(folder, model, *, encoder=None, per_image=False, regularised=True
     targets = np.resize([0, 0, 0, 1, 1, 2], 64)
     scans = random.integers(0, 160, (64, 1, 36, 32)) + 90 * (np.arange(36) // 12 == targets[:, None])[:, None, :, None]
     digests = np.arange(64).astype(str)
-    (folder := folder / "scans").mkdir(exist_ok=True)
-    VectorCache(folder := Folder(str(folder))).add(digests.tolist(), scans.astype(np.uint8))
+    (folder / "scans").mkdir(exist_ok=True)
+    cache = Folder(str(folder / "scans"))
+    VectorCache(cache).add(digests.tolist(), scans.astype(np.uint8))
 
     vectors = random.random((53 if per_image else 3, 5)).astype(np.float32)
     rows = np.arange(53) if per_image else targets[:53]
@@ -32,11 +34,12 @@ def small_plan(folder, model, *, encoder=None, per_image=False, regularised=True
         LossSettings(**{"latent": 0.005, **dict(loss)}),
         LoopSettings(**{"precision": "float32", **usual, **loop}),
         0,
-        folder,
+        cache,
         Rows(digests[:53], targets[:53]),
         Rows(digests[53:], targets[53:]),
         Attributes(list("abcde"), vectors, rows, by_class),
         {},
+        Multiclass(["a", "b", "c"]),
     )
 
 

@@ -12,6 +12,7 @@ from duoscope.networks.training import loop
 from duoscope.networks.training.augmentation import DRAWS, augment
 from duoscope.networks.training.checkpoint import Checkpoint, best_validation
 from duoscope.networks.training.loop import Trainer
+from duoscope.networks.training.rehearsal import ClassMemory, ParentKnowledge
 from duoscope.storage.job_storage import Folder
 from tests.networks.plans import ENCODER, small_plan, trained
 
@@ -50,6 +51,20 @@ def test_resuming_from_any_checkpoint_ends_with_the_same_weights(tmp_path, monke
         assert resumed.position.history == unbroken.position.history
 
 
+@pytest.mark.parametrize("augment", [False, True])
+def test_fine_tuning_changes_only_the_head_and_resumes_to_the_same_weights(tmp_path, augment):
+    plan = small_plan(tmp_path, "pixel", epochs=2, checkpoint_seconds=0, augment=augment)
+    memory = ClassMemory(np.eye(3, 16, dtype=np.float32), np.full((3, 16), 0.1, np.float32))
+    plan.parent = ParentKnowledge(memory, 1.5, known=np.array([True, True, False]), absent=np.zeros(3, bool))
+    events = Trainer(plan).run()
+    next(event for event in events if isinstance(event, Checkpoint)).save(Folder(str(tmp_path)))
+    *_, unbroken = events
+    resumed = trained(plan, Checkpoint.load(Folder(str(tmp_path))))
+    torch.testing.assert_close(resumed.network, unbroken.network, atol=0, rtol=0)
+    for key, value in plan.network().state_dict().items():
+        assert torch.equal(value, unbroken.network[key]) == key.startswith("encoder.")
+
+
 def test_early_stopping_keeps_the_best_epochs_weights(tmp_path):
     plan = small_plan(tmp_path, "pixel", epochs=30, patience=2, augment=False)
     plan.val.targets = (plan.val.targets + 1) % 3  # so that learning makes validation worse
@@ -57,7 +72,7 @@ def test_early_stopping_keeps_the_best_epochs_weights(tmp_path):
     *_, last = trainer.run()
     losses = [epoch["val"]["loss"] for epoch in last.position.history]
     assert len(losses) == np.argmin(losses) + 1 + 2 < 30
-    assert trainer._validate(trainer.stages[0], {})["loss"] == pytest.approx(min(losses))
+    assert trainer.validate(trainer.stages[0])["loss"] == pytest.approx(min(losses))
 
 
 def test_a_loss_that_is_not_a_number_is_explained(tmp_path):
@@ -77,11 +92,20 @@ def test_a_white_wedge_at_the_border_is_cleared_and_a_bright_lesion_is_not():
     np.testing.assert_array_equal(resize_scan(Image.fromarray(wedged), 64, 64, False, True)[0], scan)
 
 
-def test_augmentation_mirrors_but_never_turns_a_scan_upside_down():
+@pytest.mark.parametrize(("mirror", "share_on_the_right"), [(False, 0), (True, 0.5)])
+def test_augmentation_mirrors_only_if_asked_and_never_turns_a_scan_upside_down(mirror, share_on_the_right):
     scans = torch.zeros(300, 1, 40, 40)
     scans[..., 11:16, 11:16] = 255
     draws = torch.rand(300, DRAWS, generator=torch.Generator().manual_seed(0))
     draws[:, 6] = 0  # no wedge, which would outshine the mark
-    places = torch.nn.functional.avg_pool2d(augment(scans, draws), 3, 1, 1).flatten(1).argmax(dim=1)
+    changed = augment(scans, draws, share=1, mirror=mirror, vary_brightness=True)
+    places = torch.nn.functional.avg_pool2d(changed, 3, 1, 1).flatten(1).argmax(dim=1)
     assert (places // 40 < 20).all()
-    assert 0.3 < (places % 40 < 20).float().mean() < 0.7
+    assert float((places % 40 >= 20).float().mean()) == pytest.approx(share_on_the_right, rel=0.3)
+
+
+def test_augmentation_leaves_some_scans_as_they_are():
+    random = torch.Generator().manual_seed(0)
+    scans = torch.randint(256, (300, 1, 8, 8), generator=random, dtype=torch.uint8)
+    changed = augment(scans, torch.rand(300, DRAWS, generator=random), share=0.7, mirror=False, vary_brightness=True)
+    assert float((changed == scans).flatten(1).all(dim=1).float().mean()) == pytest.approx(0.3, abs=0.06)

@@ -113,16 +113,25 @@ def test_fine_tuning_starts_from_the_parent_and_remembers_what_it_saw(network, s
         tmp_path / "by-class.csv", [{"label": name, "cyst": 0, "stained": 0} for name in ("CT", "US", "XR")]
     )
     gentle = {"epochs": 1, "classifier_epochs": 1, "learning_rate": 1e-9}
-    site = {"data": write_rows(tmp_path / "site.csv", rows), "start_from": "net", "attributes": graded, "train": gentle}
-    tuned = duoscope.train(name="site", **site)
+    site = {"data": write_rows(tmp_path / "site.csv", rows), "start_from": "net", "train": gentle}
+    tuned = duoscope.train(name="site", attributes=graded, keep_parent=False, **site)
     assert duoscope.load("site").classes == ["CT", "US", "XR"]
     assert tuned["classification"]["forced_accuracy"] > 0.85
     with pytest.raises(DuoscopeError, match="fitted on"):
         duoscope.evaluate(
             "site", write_rows(tmp_path / "old.csv", [row | {"split": ""} for row in read_rows(settings["data"])[:56]])
         )
-    with pytest.raises(DuoscopeError, match="fine-tuning cannot change"):
-        duoscope.train(name="site", model="pixel", **site)
+
+
+def test_the_head_of_an_autoencoder_is_fine_tuned_on_workers_without_attributes(network, tmp_path):
+    rows = [row for row in read_rows(write_phantoms(tmp_path, 64, seed=4)) if row["label"] in ("CT", "US")]
+    loop = {"workers": 2, "epochs": 2, "batch": 5}
+    tuned = duoscope.train(write_rows(tmp_path / "site.csv", rows), "two-classes", start_from="net", train=loop)
+    assert tuned["classification"]["forced_accuracy"] > 0.85
+    model = duoscope.load("two-classes")
+    assert model.classes == ["CT", "MC", "US", "XR"]
+    for key, value in duoscope.load("net").feature.state.items():
+        assert np.array_equal(value, model.feature.state[key]) != bool(re.fullmatch(r"head\.\d\.(weight|bias)", key))
 
 
 def test_a_killed_job_resumes_into_its_run_and_a_changed_one_does_not(phantoms, home, capsys):
@@ -134,11 +143,10 @@ def test_a_killed_job_resumes_into_its_run_and_a_changed_one_does_not(phantoms, 
     }
     arguments = ["train", str(phantoms), "--name", "killed", "--workers", "1", *flags(job)]
     process = subprocess.Popen([*DUOSCOPE, *arguments])
-    snapshots = "checkpoints/*/train/*snapshot*"
-    [snapshot] = wait_until(lambda: [file for file in home.glob(snapshots) if "checkpoint_2" in file.read_text()])
+    saved, *_ = wait_until(lambda: list(home.glob("checkpoints/*/checkpoint-*/position.json")))
     process.send_signal(signal.SIGKILL)
     process.wait()
-    run_id = (snapshot.parents[1] / "run-id").read_text()
+    run_id = (saved.parents[1] / "run-id").read_text()
 
     changed = duoscope.train(phantoms, "killed", **job | {"train.checkpoint_seconds": 99})
     capsys.readouterr()
@@ -148,7 +156,7 @@ def test_a_killed_job_resumes_into_its_run_and_a_changed_one_does_not(phantoms, 
     assert sorted(metric.step for metric in client().get_metric_history(run_id, "epoch")) == [*range(1, 7)]
     unbroken, broken = (duoscope.load(result["model"]).feature.state for result in (changed, resumed))
     np.testing.assert_equal(broken, unbroken)
-    assert not snapshot.parents[1].exists()
+    assert not saved.parents[1].exists()
 
 
 def test_a_small_job_trains_in_place_and_resumes_too(phantoms, monkeypatch, capsys):
@@ -194,14 +202,20 @@ def test_mistakes_are_explained(phantoms, tmp_path):
 
 
 def test_a_comparison_gives_each_variants_mean_and_spread(phantoms):
-    variants = {"Plain": {"model": "pixel"}}
+    variants = {"Plain": {"model": "pixel"}, "Untrained": {"model": "pixel", "train.learning_rate": 1e-12}}
+    loop = {"epochs": 4, "batch": 8, "learning_rate": 3e-3}
     result = duoscope.run(
-        None, kind="compare", name="table", data=phantoms, seeds=[0, 1], variants=variants, train={"epochs": 1}, **FLAT
+        None, kind="compare", name="table", data=phantoms, seeds=[0, 1], variants=variants, train=loop, **FLAT
     )
     children = client().search_runs(
         [client().get_experiment_by_name("table").experiment_id], f"tags.mlflow.parentRunId = '{result['run_id']}'"
     )
-    scores = [child.data.metrics["classification.macro_f1"] for child in children]
-    assert sorted(child.info.run_name for child in children) == ["Plain, seed 0", "Plain, seed 1"]
-    found = result["variants"]["Plain"]["macro_f1"]
-    assert (found["mean"], found["sd"]) == pytest.approx((np.mean(scores), np.std(scores, ddof=1)))
+    scores = {child.info.run_name: child.data.metrics["classification.macro_f1"] for child in children}
+    assert len(scores) == 4
+    for variant in variants:
+        own = [scores[f"{variant}, seed {seed}"] for seed in (0, 1)]
+        found = result["variants"][variant]["macro_f1"]
+        assert found["values"] == pytest.approx(own)
+        assert (found["mean"], found["sd"]) == pytest.approx((np.mean(own), np.std(own, ddof=1)))
+    assert result["variants"]["Plain"]["macro_f1"]["mean"] > result["variants"]["Untrained"]["macro_f1"]["mean"] + 0.3
+    assert "Change from Plain" in Path(result["report"]).read_text()

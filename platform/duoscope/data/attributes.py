@@ -2,8 +2,10 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -12,73 +14,124 @@ from duoscope.data.tables.read import Table, read_table
 from duoscope.errors import DuoscopeError
 
 SHIPPED = Path(__file__).with_name("oct_attributes.csv")
-_KEYS = {"attribute": ("attributes",), "id": ("item_id",), "label": ("class", "class_name")}
-_NOTES = {"source": ("note", "notes", "comment")}
-_BOOKKEEPING = re.compile(r"(?i)unnamed: \d+|group|split")
+#: The columns that can say what a row is about, with their other spellings.
+_KEY_COLUMNS = {"attribute": ("attributes",), "id": ("item_id",), "label": ("class", "class_name")}
+_KNOWN_COLUMNS = _KEY_COLUMNS | {"source": ("note", "notes", "comment")}
+_BOOKKEEPING_COLUMN = re.compile(r"(?i)unnamed: \d+|group|split")
 _WORDS = {"yes": "1", "true": "1", "no": "0", "false": "0"}
+_MOST_NAMED = 8
 
 
 @dataclass
 class Attributes:
+    """The a attributes of n training rows of m classes."""
+
     names: list[str]
-    #: (k, a) the distinct vectors, and (n,) which one each training row has.
+    #: (k, a) the distinct vectors.
     vectors: np.ndarray
+    #: (n,) which of those each training row has.
     rows: np.ndarray
-    #: (m, a) each class's mean over its training rows, for Eq. 3.
+    #: (m, a) each class's mean over its training rows, for the OCT paper's Eq. 3.
     by_class: np.ndarray
 
 
 def read_attributes(path: str | Path | None, training: Collection, classes: list[str]) -> Attributes:
-    """Only the `training` rows get attributes: they give the label away, so no evaluation may see them.
+    """Read the attributes of the `training` rows. They give the label away, so no other row may get any.
 
     The table has an `attribute` column and one for each class; or a `label` or an `id` column and one for each
     attribute.
     """
-    table = read_table(path or SHIPPED, _KEYS | _NOTES)
-    table.show_notes()
-    where = path or "The shipped attribute table, which is for retinal OCT,"
-    key = next((name for name in _KEYS if name in table.columns), None)
-    others = [name for name in table.columns if name not in _KEYS | _NOTES and not _BOOKKEEPING.fullmatch(name)]
-    if key is None or not others or not table.rows:
-        raise DuoscopeError(f"{where} needs an `attribute`, `label` or `id` column, and columns of values beside it.")
-    keys = [cell or "" for cell in table.columns[key]]
-    if key == "attribute" and "" in keys:
-        raise DuoscopeError(f"{where}, row {table.rows[keys.index('')]}: the attribute has no name.")
-    owners, names = (others, keys) if key == "attribute" else (keys, others)
-    if total := next((name for name in names if name.casefold() in ("total", "sum")), None):
-        raise DuoscopeError(f"{where}: '{total}' is a spreadsheet's total, not an attribute. Remove or rename it.")
+    table = _AttributeTable.read(path)
+    owners = table.positions_of(training["id" if table.key == "id" else "label"])
+    # Only the cells that some row needs are parsed, so a mistake in another's stops nothing.
+    needed, which = np.unique(owners, return_inverse=True)
+    values = np.array([table.vector(owner) for owner in needed], np.float32)[which]
 
-    def plain(owner: str) -> str:
-        return owner if key == "id" else normalise_label(" ".join(owner.split()))
-
-    positions: dict[str, int] = {}
-    for position, owner in enumerate(owners):
-        if positions.setdefault(plain(owner), position) != position:
-            raise DuoscopeError(f"{where} lists '{owner}' twice.")
-    wanted = training["id" if key == "id" else "label"]
-    if lacking := sorted({owner for owner in wanted if plain(owner) not in positions}):
-        raise DuoscopeError(
-            f"{where} has no attributes for {', '.join(map(repr, lacking[:8]))}"
-            f"{f' and {len(lacking) - 8:,} more' * (len(lacking) > 8)}. "
-            "Give a table that covers them with --attributes FILE, or train a model that needs none."
-        )
-    used, chosen = np.unique([positions[plain(owner)] for owner in wanted], return_inverse=True)
-    if key == "attribute":
-        found = [[_number(where, table, row, others[owner]) for row in range(len(keys))] for owner in used]
-    else:
-        found = [[_number(where, table, owner, name) for name in names] for owner in used]
-    values, targets = np.array(found, np.float32)[chosen], training.targets(classes)
     vectors, rows = np.unique(values, axis=0, return_inverse=True)
-    return Attributes(names, vectors, rows, np.stack([values[targets == c].mean(axis=0) for c in range(len(classes))]))
+    targets = training.targets(classes)
+    by_class = np.stack([values[targets == target].mean(axis=0) for target in range(len(classes))])
+    return Attributes(table.names, vectors, rows, by_class)
 
 
-def _number(where: object, table: Table, row: int, column: str) -> float:
-    cell = table.columns[column][row] or ""
-    # A comma is a decimal one, except where it could mark thousands, as in 1,250.
-    decimal = cell if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) else cell.replace(",", ".")
-    try:
-        if math.isfinite(value := float(_WORDS.get(cell.casefold(), decimal))):
-            return value
-    except ValueError:
-        pass
-    raise DuoscopeError(f"{where}, row {table.rows[row]}, column {column}: '{cell}' is not a number such as 1 or 0.5.")
+@dataclass
+class _AttributeTable:
+    """A table in any of the three layouts. An *owner* is what has a vector of attributes: a class or an image."""
+
+    table: Table
+    #: What an error calls it.
+    source: str
+    #: One of `_KEY_COLUMNS`. With `attribute` the owners are the columns, and otherwise they are the rows.
+    key: str
+    owners: list[str]
+    names: list[str]
+
+    @classmethod
+    def read(cls, path: str | Path | None) -> Self:
+        table = read_table(path or SHIPPED, _KNOWN_COLUMNS)
+        table.show_notes()
+        source = str(path or "The shipped attribute table, which is for retinal OCT,")
+        key = next((name for name in _KEY_COLUMNS if name in table.columns), None)
+        headers = [name for name in table.columns if _holds_values(name)]
+        if key is None or not headers or not table.rows:
+            raise DuoscopeError(
+                f"{source} needs an `attribute`, `label` or `id` column, and columns of values beside it."
+            )
+        cells = [cell or "" for cell in table.columns[key]]
+        if key != "attribute":
+            found = cls(table, source, key, owners=cells, names=headers)
+        elif "" in cells:
+            raise DuoscopeError(f"{source}, row {table.rows[cells.index('')]}: the attribute has no name.")
+        else:
+            found = cls(table, source, key, owners=headers, names=cells)
+        for name in found.names:
+            if name.casefold() in ("total", "sum"):
+                raise DuoscopeError(
+                    f"{source}: '{name}' is a spreadsheet's total, not an attribute. Remove or rename it."
+                )
+        return found
+
+    def positions_of(self, wanted: Sequence[str]) -> list[int]:
+        """Where each of the `wanted` labels or ids is among the owners."""
+        positions: dict[str, int] = {}
+        for position, owner in enumerate(self.owners):
+            if self._normalised(owner) in positions:
+                raise DuoscopeError(f"{self.source} lists '{owner}' twice.")
+            positions[self._normalised(owner)] = position
+
+        lacking = sorted(owner for owner in set(wanted) if self._normalised(owner) not in positions)
+        if lacking:
+            named = ", ".join(map(repr, lacking[:_MOST_NAMED]))
+            if len(lacking) > _MOST_NAMED:
+                named += f" and {len(lacking) - _MOST_NAMED:,} more"
+            raise DuoscopeError(
+                f"{self.source} has no attributes for {named}. "
+                "Give a table that covers them with --attributes FILE, or train a model that needs none."
+            )
+        return [positions[self._normalised(owner)] for owner in wanted]
+
+    def _normalised(self, owner: str) -> str:
+        """An id must match exactly. A label may differ in case and spacing."""
+        return owner if self.key == "id" else normalise_label(" ".join(owner.split()))
+
+    def vector(self, owner: int) -> list[float]:
+        """The attributes of the owner at this position."""
+        if self.key == "attribute":
+            return [self._number(row, self.owners[owner]) for row in range(len(self.names))]
+        return [self._number(owner, name) for name in self.names]
+
+    def _number(self, row: int, column: str) -> float:
+        cell = self.table.columns[column][row] or ""
+        # A comma is a decimal one, except where it could mark thousands, as in 1,250.
+        decimal = cell if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) else cell.replace(",", ".")
+        try:
+            value = float(_WORDS.get(cell.casefold(), decimal))
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            place = f"{self.source}, row {self.table.rows[row]}, column {column}"
+            raise DuoscopeError(f"{place}: '{cell}' is not a number such as 1 or 0.5.")
+        return value
+
+
+def _holds_values(column: str) -> bool:
+    return column not in _KNOWN_COLUMNS and not _BOOKKEEPING_COLUMN.fullmatch(column)

@@ -51,8 +51,3 @@ class Classification(nn.Module):
         """Return the loss (n,) that early stopping watches, and the same outputs. Validation reads no attributes."""
         logits = self.classifier(inputs)
         return self.class_loss(logits, targets, self.weights), logits
-
-
-def class_weights(counts: Tensor) -> Tensor:
-    """Eq. 6, from the whole training split's counts."""
-    return counts.max() / counts

@@ -80,12 +80,7 @@ class ScanNetwork(nn.Module):
     """A kind's modules. `encoder` and `head` are all that a prediction runs, and `aids` holds the auxiliary ones."""
 
     def __init__(
-        self,
-        architecture: Architecture,
-        *,
-        with_auxiliary: bool = True,
-        with_aids: bool = True,
-        loss: ClassLoss = class_loss,
+        self, architecture: Architecture, *, with_auxiliary: bool = True, loss: ClassLoss = class_loss
     ) -> None:
         super().__init__()
         kind = network_kind(architecture.model)
@@ -93,7 +88,7 @@ class ScanNetwork(nn.Module):
         #: The task's loss, for the kind's objective to use.
         self.class_loss = loss
         self.encoder, self.head = kind.build(architecture)
-        self.aids = nn.ModuleDict(kind.aids(architecture) if with_auxiliary and with_aids else {})
+        self.aids = nn.ModuleDict(kind.aids(architecture) if with_auxiliary else {})
 
     @classmethod
     def with_weights(cls, architecture: Architecture, weights: Arrays) -> Self:

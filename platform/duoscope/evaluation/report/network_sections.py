@@ -9,15 +9,17 @@ from duoscope.data.attributes import Attributes
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.evaluation.report.document import Figure, Section
 from duoscope.evaluation.report.plots import as_image, picture, plot, with_heat
-from duoscope.models.base import Predictions
 from duoscope.models.network import Network
-from duoscope.networks.models import ScanNetwork, rebuilt_target, standardise
+from duoscope.models.predictions import Predictions
+from duoscope.networks.models import ScanNetwork, network_input, rebuilt_target
 from duoscope.networks.training.checkpoint import Epoch
 
 _MOST_PICTURES = 12
+_MOST_POINTS = 2000
 
 
 def curves_section(history: Sequence[Epoch]) -> Section:
+    """For each stage, a plot of every term of its loss by epoch."""
     figures: list[Figure] = []
     for stage in dict.fromkeys(epoch["stage"] for epoch in history):
         epochs = [epoch for epoch in history if epoch["stage"] == stage]
@@ -29,86 +31,102 @@ def curves_section(history: Sequence[Epoch]) -> Section:
             axes.set(xlabel="epoch", yscale="log")
             axes.yaxis.set_major_formatter("{x:g}")
             axes.yaxis.set_minor_formatter("")
-            axes.xaxis.get_major_locator().set_params(integer=True)
+            axes.locator_params(axis="x", integer=True)
             axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-    text = "Each stage keeps the weights of its lowest validation loss, which reads no attribute."
+    kept = {epoch["stage"]: epoch["epoch"] for epoch in history if epoch["kept"]}
+    sentences = [f"The {stage} has the weights of epoch {number}." for stage, number in kept.items()]
+    text = " ".join([*sentences, "The validation loss reads no attribute."])
     return Section("Training", text, figures=figures)
 
 
 def latent_section(model: Network, rows: Collection, extracted: np.ndarray) -> Section:
-    embeddings, targets = model.feature.encode(extracted[:2000]), rows.targets(model.classes)[:2000]
-    centred = embeddings - embeddings.mean(axis=0)
-    left, sizes, _ = np.linalg.svd(centred, full_matrices=False)
-    points = np.pad(left[:, :3] * sizes[:3], [(0, 0), (0, 3)])
+    """Scatter plots of the embeddings in `extracted`, which is what the model's feature gives for `rows`."""
+    points = _principal_components(model.feature.encode(extracted[:_MOST_POINTS]), 3)
+    targets = model.task.targets(rows)[:_MOST_POINTS]
+    by_class = [points[targets == target] for target in range(len(model.classes))]
     figures: list[Figure] = []
-    for other in (1, 2):
-        with plot(figures, f"Components 1 and {other + 1}", (4.4, 3.4)) as axes:
-            dots = [
-                axes.scatter(*points[targets == c][:, [0, other]].T, s=12, alpha=0.7) for c in range(len(model.classes))
-            ]
+    for component in (1, 2):
+        with plot(figures, f"Components 1 and {component + 1}", (4.4, 3.4)) as axes:
+            dots = [axes.scatter(own[:, 0], own[:, component], s=12, alpha=0.7) for own in by_class]
             axes.set(xticks=[], yticks=[])
             if len(dots) <= 10:
                 axes.legend(dots, model.classes, loc="center left", bbox_to_anchor=(1, 0.5))
     return Section("Latent space", "The held-out rows' embeddings, on their principal components.", figures=figures)
 
 
-def _examples(model: Network, rows: Collection, each: int) -> list[int]:
-    """Rows spread over each class, since neighbours are often one patient's."""
-    targets = rows.targets(model.classes)
-    classes = (np.flatnonzero(targets == c) for c in range(len(model.classes)))
-    return [int(row) for found in classes for row in found[:: len(found) // each or 1][:each]][:_MOST_PICTURES]
+def _principal_components(vectors: np.ndarray, count: int) -> np.ndarray:
+    """(n, count) for `vectors` (n, d). Where n or d is too small to have so many, the rest are zero."""
+    directions, sizes, _ = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)
+    points = directions[:, :count] * sizes[:count]
+    return np.pad(points, [(0, 0), (0, count - points.shape[1])])
 
 
 def picture_sections(model: Network, rows: Collection, predictions: Predictions) -> list[Section]:
-    targets, answers = rows.targets(model.classes), predictions.probabilities.argmax(axis=1)
-    ids, images, labels, digests = (rows[column] for column in ("id", "image", "label", DIGEST))
+    """Heat maps of a few rows of each class, and of the most confident mistakes."""
+    task = model.task
+    decisions = task.decide(predictions.probabilities)
+    confidences = predictions.probabilities.max(axis=1)
 
-    def show(chosen: Sequence[int]) -> list[Figure]:
+    def heat_maps(chosen: np.ndarray) -> list[Figure]:
         figures = []
-        for row in chosen:
-            source = model.picture(images[row], ids[row])
-            heat = model.feature.heat_map(source)
-            called = f"{model.classes[answers[row]]} {predictions.probabilities[row].max():.2f}"
-            caption = f"{labels[row]}, called {called}{' (unfamiliar)' * bool(predictions.unfamiliar[row])}: {ids[row]}"
-            figures.append(picture([source.image, with_heat(source.image, heat)], caption, digests[row]))
+        for row, called in zip(chosen, task.labels(decisions[chosen]), strict=True):
+            [item] = rows.table.slice(row, 1).to_pylist()
+            source = model.picture(item["image"], item["id"])
+            remark = " (unfamiliar)" if predictions.unfamiliar[row] else ""
+            caption = f"{item['label']}, called {called} {confidences[row]:.2f}{remark}: {item['id']}"
+            panels = [source.image, with_heat(source.image, model.feature.heat_map(source))]
+            figures.append(picture(panels, caption, item[DIGEST]))
         return figures
 
-    wrong = np.flatnonzero(answers != targets)
-    worst = wrong[np.argsort(-predictions.probabilities[wrong].max(axis=1))][:_MOST_PICTURES]
-    method = "Grad-CAM for a convolutional encoder, else the input's gradient."
-    text = (
-        f"The most probable class is wrong in {len(wrong):,} of the rows. The most confident come first."
-        if len(wrong)
-        else "None."
+    wrong = np.flatnonzero(~task.is_right(task.targets(rows), decisions))
+    worst = wrong[np.argsort(-confidences[wrong])][:_MOST_PICTURES]
+    mistakes = f"The most probable class is wrong in {len(wrong):,} of the rows. The most confident come first."
+    method = (
+        "Where the network looked. Grad-CAM for a convolutional encoder, else the input's gradient. "
+        "It is not a finding."
     )
     return [
-        Section(
-            "Grad-CAM",
-            f"Where the network looked. {method} It is not a finding.",
-            figures=show(_examples(model, rows, 3)),
-        ),
-        Section("Worst mistakes", text, figures=show(worst.tolist())),
+        Section("Grad-CAM", method, figures=heat_maps(_examples(model, rows, 3))),
+        Section("Worst mistakes", mistakes if len(wrong) else "None.", figures=heat_maps(worst)),
     ]
 
 
-@torch.no_grad()
 def reconstruction_section(model: Network, rows: Collection, attributes: Attributes | None) -> Section:
-    """`attributes` gives the training rows' mean for each class; the rows' own are never read."""
+    """What an autoencoder rebuilds of one row of each class.
+
+    `attributes` gives the training rows' mean for each class. Those of `rows` themselves are never read.
+    """
     architecture = model.feature.architecture
-    network = ScanNetwork(architecture).eval()
-    network.load_state_dict({key: torch.tensor(value) for key, value in (model.feature.state | model.aids()).items()})
-    decoder, figures = network.aids["decoder"], []
-    attributes = attributes if "attribute_encoder" in network.aids else None
-    for row in _examples(model, rows, 1):
-        scan = standardise(torch.from_numpy(model.feature.scans([model.picture(rows["image"][row], "")])))
-        target = rebuilt_target(scan, architecture)
-        panels, label = [target, decoder(network.encoder(scan))], rows["label"][row]
-        if attributes:
-            vector = torch.tensor(attributes.by_class[rows.targets(model.classes)[row]])
-            panels.append(decoder(network.aids["attribute_encoder"](vector)))
-        shades = float(target.min()), float(target.quantile(0.995))
-        images = [as_image(panel.view(architecture.rebuilt_shape).numpy(), *shades) for panel in panels]
-        figures.append(picture(images, label, rows[DIGEST][row]))
+    network = ScanNetwork.with_weights(architecture, model.feature.state | model.aids())
+    decoder = network.aids["decoder"]
+    by_class = attributes.by_class if attributes and "attribute_encoder" in network.aids else None
+    examples = rows.take(_examples(model, rows, 1))
+
+    figures = []
+    for item, target in zip(examples.table.to_pylist(), model.task.targets(examples), strict=True):
+        pixels = model.feature.scans([model.picture(item["image"], item["id"])])
+        scan = network_input(torch.from_numpy(pixels), architecture)
+        original = rebuilt_target(scan, architecture)
+        panels = [original, decoder(network.encoder(scan))]
+        if by_class is not None:
+            panels.append(decoder(network.aids["attribute_encoder"](torch.tensor(by_class[target]))))
+        black = float(original.min())
+        white = float(original.quantile(0.995))
+        images = [as_image(panel.view(architecture.rebuilt_shape).numpy(), black, white) for panel in panels]
+        figures.append(picture(images, item["label"], item[DIGEST]))
+
     text = "A held-out scan, then its reconstruction"
-    text += ", then the cross-reconstruction from its class's attributes alone." if attributes else "."
-    return Section("Reconstructions", text, figures=figures)
+    if by_class is not None:
+        text += ", then the cross-reconstruction from its class's attributes alone"
+    return Section("Reconstructions", f"{text}.", figures=figures)
+
+
+def _examples(model: Network, rows: Collection, each: int) -> np.ndarray:
+    """The positions of `each` rows of every class. They are spread out, since neighbours are often one patient's."""
+    targets = model.task.targets(rows)
+    chosen = []
+    for target in range(len(model.classes)):
+        own = np.flatnonzero(targets == target)
+        stride = max(len(own) // each, 1)
+        chosen.append(own[::stride][:each])
+    return np.concatenate(chosen)[:_MOST_PICTURES]

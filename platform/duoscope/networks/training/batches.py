@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 
 from duoscope.networks.losses import Batch
-from duoscope.networks.models import standardise
+from duoscope.networks.models import network_input
 from duoscope.networks.training.augmentation import DRAWS, augment
 from duoscope.networks.training.distributed import WorkerGroup
-from duoscope.networks.training.plan import Plan, Rows
+from duoscope.networks.training.plan import Plan, Rows, Stage
 from duoscope.storage.vector_cache import VectorCache
 
 
 def seed_of(*counters: int) -> int:
+    """A seed that depends on all of `counters`, such as the job's seed, the stage and the epoch."""
     return int(np.random.SeedSequence(counters).generate_state(1)[0])
 
 
@@ -23,49 +24,77 @@ class BatchLoader:
     """One worker's view of the training or the validation rows."""
 
     def __init__(self, plan: Plan, rows: Rows, cache: VectorCache, worker_group: WorkerGroup) -> None:
-        self.plan, self.rows, self.cache, self.worker_group = plan, rows, cache, worker_group
+        self.plan = plan
+        self.rows = rows
+        self.cache = cache
+        self.worker_group = worker_group
         self.targets = torch.tensor(rows.targets, device=worker_group.device)
-        #: (n, d) once set, these are the inputs instead of the scans.
-        self.latents: Tensor | None = None
+        self._embeddings: Tensor | None = None
 
-    def _read(self, parts: list[Tensor]) -> Iterator[Tensor]:
-        """The stored inputs of each list of rows, fetched one batch ahead."""
-        if self.latents is not None:
-            yield from (self.latents[rows] for rows in parts)
-            return
+    @torch.no_grad()
+    def embed_once(self, encoder: torch.nn.Module, batch_size: int) -> None:
+        """Run a frozen `encoder` over the rows. From now on, its embeddings are the inputs instead of the scans."""
+        # A worker may have no rows of its own, so the length comes from a blank scan.
+        blank = torch.zeros(1, *self.plan.architecture.shape, device=self.worker_group.device)
+        embeddings = blank.new_zeros(len(self.rows), encoder(blank).shape[1])
+        for rows, scans in self.in_order(batch_size):
+            embeddings[rows] = encoder(scans)
+        self._embeddings = self.worker_group.sum(embeddings)
 
-        def read(rows: Tensor) -> Tensor:
-            return torch.from_numpy(self.cache.get(self.rows.digests[rows.numpy()]))
+    def in_order(self, batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the positions of this worker's share of the rows, and their inputs without augmentation."""
+        own_rows = self.worker_group.share(torch.arange(len(self.rows)))
+        batches = own_rows.split(batch_size) if len(own_rows) else ()
+        for rows, stored in zip(batches, self._read(list(batches)), strict=True):
+            yield rows, self._inputs(stored)
 
-        with ThreadPoolExecutor(1) as pool:
-            ahead = [pool.submit(read, rows) for rows in parts[:1]]
-            for position in range(len(parts)):
-                ahead += [pool.submit(read, rows) for rows in parts[position + 1 : position + 2]]
-                yield ahead.pop(0).result().to(self.worker_group.device)
-
-    def in_order(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """This worker's share of the rows, and their unchanged inputs."""
-        parts = [rows for rows in self.worker_group.share(torch.arange(len(self.rows))).split(size) if len(rows)]
-        for rows, inputs in zip(parts, self._read(parts), strict=True):
-            yield rows, standardise(inputs) if self.latents is None else inputs
-
-    def shuffled(self, size: int, seed: int, start: int) -> Iterator[Batch]:
-        """This worker's share of each whole batch of one epoch, from batch number `start`."""
+    def shuffled(self, stage: Stage, seed: int, start: int = 0) -> Iterator[Batch]:
+        """Yield this worker's share of each batch of one epoch, from the batch number `start`."""
         random = torch.Generator().manual_seed(seed)
-        steps = len(self.rows) // size
-        order = torch.randperm(len(self.rows), generator=random)[: steps * size].view(steps, size)
-        draws = torch.rand(steps, size, DRAWS, generator=random)
-        parts = [self.worker_group.share(rows) for rows in order[start:]]
-        for rows, inputs, drawn in zip(parts, self._read(parts), draws[start:], strict=True):
-            if self.latents is None:
-                inputs = standardise(
-                    augment(inputs, self.worker_group.share(drawn)) if self.plan.loop.augment else inputs
-                )
+        wanted = stage.steps * stage.batch
+        passes = -(-wanted // len(self.rows))
+        order = torch.cat([torch.randperm(len(self.rows), generator=random) for _ in range(passes)])
+        order = order[:wanted].view(stage.steps, stage.batch)
+        draws = torch.rand(stage.steps, stage.batch, DRAWS, generator=random)
+
+        batches = [self.worker_group.share(rows) for rows in order[start:]]
+        for rows, stored, drawn in zip(batches, self._read(batches), draws[start:], strict=True):
+            inputs = self._inputs(stored, self.worker_group.share(drawn))
             yield Batch(inputs, self.targets[rows], *self._attributes(rows))
 
+    def _read(self, batches: list[Tensor]) -> Iterator[Tensor]:
+        """Yield the stored scans or embeddings of each batch of rows. Scans are fetched one batch ahead."""
+        if self._embeddings is not None:
+            yield from (self._embeddings[rows] for rows in batches)
+        elif batches:
+            with ThreadPoolExecutor(1) as pool:
+                current = pool.submit(self._scans, batches[0])
+                for rows in batches[1:]:
+                    following = pool.submit(self._scans, rows)
+                    yield current.result().to(self.worker_group.device)
+                    current = following
+                yield current.result().to(self.worker_group.device)
+
+    def _scans(self, rows: Tensor) -> Tensor:
+        return torch.from_numpy(self.cache.get(self.rows.digests[rows.numpy()]))
+
+    def _inputs(self, stored: Tensor, draws: Tensor | None = None) -> Tensor:
+        """What the objective reads. With `draws`, scans are augmented if the plan says so."""
+        if self._embeddings is not None:
+            return stored
+        loop = self.plan.loop
+        architecture = self.plan.architecture
+        if draws is not None and loop.augment:
+            stored = augment(
+                stored, draws, share=loop.augment_share, mirror=loop.mirror, vary_brightness=architecture.standardise
+            )
+        return network_input(stored, architecture)
+
     def _attributes(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        if self.plan.attributes is None:
+        """The distinct attribute vectors (k, a) of `rows`, and (n,) which of them each row has."""
+        attributes = self.plan.attributes
+        if attributes is None:
             return torch.empty(0), rows
-        distinct, which = np.unique(self.plan.attributes.rows[rows.numpy()], return_inverse=True)
+        distinct, which = np.unique(attributes.rows[rows.numpy()], return_inverse=True)
         device = self.worker_group.device
-        return torch.tensor(self.plan.attributes.vectors[distinct], device=device), torch.tensor(which, device=device)
+        return torch.tensor(attributes.vectors[distinct], device=device), torch.tensor(which, device=device)

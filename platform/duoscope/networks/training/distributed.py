@@ -8,6 +8,11 @@ from typing import Self
 import torch
 from torch import Tensor, distributed
 
+# The parameters of glibc's mallopt.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_MMAP_MAX = -4
+
 
 @dataclass(frozen=True)
 class WorkerGroup:
@@ -29,16 +34,25 @@ class WorkerGroup:
         return rows.tensor_split(self.size)[self.rank]
 
     def sum(self, values: Tensor) -> Tensor:
-        if self.size > 1:
-            distributed.all_reduce(values := values.clone())
-        return values
+        """Add up every worker's `values`. All the workers must call this together."""
+        if self.size == 1:
+            return values
+        total = values.clone()
+        distributed.all_reduce(total)
+        return total
 
-    def follow_first(self, module: torch.nn.Module) -> None:
+    def any(self, condition: bool) -> bool:
+        """Whether `condition` holds on some worker. All the workers must call this together."""
+        return bool(self.sum(torch.tensor(int(condition), device=self.device)))
+
+    def broadcast_buffers(self, module: torch.nn.Module) -> None:
         """Take the first worker's batch-norm statistics, so that all evaluate one model."""
-        for buffer in module.buffers() if self.size > 1 else ():
-            distributed.broadcast(buffer, 0)
+        if self.size > 1:
+            for buffer in module.buffers():
+                distributed.broadcast(buffer, 0)
 
     def wants_bfloat16(self, precision: str, convolutional: bool, batch: int) -> bool:
+        """Whether to train in bfloat16. Under `auto`, that is where the hardware makes it faster."""
         if precision != "auto":
             return precision == "bfloat16"
         if self.device.type == "cuda":
@@ -53,10 +67,15 @@ def keep_freed_memory(keep: bool = True) -> None:
 
     By default it returns each to the kernel, and every step then faults its activations and gradients in anew.
     """
-    if platform.libc_ver()[0] == "glibc":
-        libc, trim_threshold, mmap_threshold, mmap_max = ctypes.CDLL(None), -1, -3, -4
-        libc.mallopt(mmap_max, 0 if keep else 65536)
-        libc.mallopt(trim_threshold, 2**31 - 1 if keep else 2**26)
-        if not keep:  # any setting stops glibc from raising its thresholds by itself; these are where it would end
-            libc.mallopt(mmap_threshold, 2**25)
-            libc.malloc_trim(0)
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    if keep:
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    else:
+        # Any setting stops glibc from raising its thresholds by itself. These are where it would end.
+        libc.mallopt(_M_MMAP_MAX, 65536)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**26)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
+        libc.malloc_trim(0)

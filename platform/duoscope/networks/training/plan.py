@@ -1,26 +1,32 @@
 """Everything that a worker needs to train: settings, rows, and where their pixels are."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from duoscope.config.jobs.train import LoopSettings, LossSettings
 from duoscope.data.attributes import Attributes
-from duoscope.networks import losses
 from duoscope.networks.architecture import Architecture
+from duoscope.networks.losses import Classification
 from duoscope.networks.models import ScanNetwork, network_kind
+from duoscope.networks.training.rehearsal import ParentKnowledge, Rehearsal
 from duoscope.storage.job_storage import Folder
 from duoscope.storage.model_format import Arrays, fingerprint
+from duoscope.tasks.base import Task
+from duoscope.tasks.multiclass import Multiclass
 
-#: The classifier on a frozen latent is small and starts from nothing, whatever the encoder's settings.
-_HEAD_RATE, _HEAD_BATCH = 3e-3, 64
+# The classifier that follows an autoencoder is small and starts from nothing, whatever the encoder's settings.
+_CLASSIFIER_RATE = 3e-3
+_CLASSIFIER_BATCH = 64
+#: An epoch of fine-tuning a head goes through a small site's rows as often as it takes to make this many updates.
+_FEWEST_HEAD_STEPS = 40
 
 
 @dataclass
 class Rows:
-    """(n,) each: the images' digests in the cache, and their classes."""
+    """(n,) each: the images' digests in the cache, and their targets."""
 
     digests: np.ndarray
     targets: np.ndarray
@@ -31,19 +37,28 @@ class Rows:
 
 @dataclass
 class Stage:
+    """A part of training with an objective and an optimiser of its own."""
+
     name: str
-    objective: Any
+    #: A module with the methods of `Classification`.
+    objective: nn.Module
     epochs: int
+    #: The updates in one epoch, and the rows in one update over all the workers.
+    steps: int
     batch: int
     learning_rate: float
-    #: Whether it reads the frozen encoder's latents instead of scans.
-    on_latents: bool = False
+    #: Whether it reads the frozen encoder's embeddings instead of scans.
+    reads_embeddings: bool = False
     #: Whether its objective puts out latents instead of logits.
-    to_latents: bool = False
+    gives_latents: bool = False
+    #: Whether the validation loss chooses its weights and its end. Otherwise it keeps those of its last epoch.
+    stops_early: bool = True
 
 
 @dataclass
 class Plan:
+    """One training. It holds no torch module, so it is cheap to send to a worker."""
+
     architecture: Architecture
     loss: LossSettings
     loop: LoopSettings
@@ -55,35 +70,81 @@ class Plan:
     attributes: Attributes | None
     #: Pretrained weights for some of the network's parameters.
     initial: Arrays
+    task: Task = None  # type: ignore[assignment]
+    #: When fine-tuning, what must not be forgotten. Only the head is then trained.
+    parent: ParentKnowledge | None = None
+
+    def __post_init__(self) -> None:
+        self.task = self.task or Multiclass([str(number) for number in range(self.architecture.classes)])
+
+    @property
+    def has_autoencoder(self) -> bool:
+        """Whether an autoencoder's stage comes before the classifier's."""
+        return self.parent is None and network_kind(self.architecture.model).has_autoencoder
 
     def fingerprint(self) -> str:
         """Changes with anything that could change the trained weights."""
         settings = vars(self.architecture), self.loss.model_dump(), self.loop.model_dump(), self.seed, self.cache.name
-        attributes = (self.attributes.vectors, self.attributes.rows) if self.attributes else ()
-        rows = (*vars(self.train).values(), *vars(self.val).values())
-        return fingerprint(settings, *rows, *attributes, *(self.initial[key] for key in sorted(self.initial)))
+        arrays = [self.train.digests, self.train.targets, self.val.digests, self.val.targets]
+        if self.attributes:
+            arrays += [self.attributes.vectors, self.attributes.rows]
+        arrays += [self.initial[key] for key in sorted(self.initial)]
+        if self.parent:
+            arrays += self.parent.arrays()
+        return fingerprint(settings, *arrays)
 
     def network(self) -> ScanNetwork:
+        """Make the network as training begins: seeded, and with each of the initial weights that fits it."""
         torch.manual_seed(self.seed)
-        network = ScanNetwork(self.architecture)
+        network = ScanNetwork(self.architecture, loss=self.task.loss)
         shapes = {key: value.shape for key, value in network.state_dict().items()}
         fitting = {key: torch.tensor(value) for key, value in self.initial.items() if shapes.get(key) == value.shape}
         network.load_state_dict(fitting, strict=False)
         return network
 
     def stages(self, network: ScanNetwork) -> list[Stage]:
-        loop, kind = self.loop, network_kind(self.architecture.model)
-        assert loop.epochs and loop.classifier_epochs and loop.batch and loop.learning_rate
-        counts = torch.tensor(np.bincount(self.train.targets), dtype=torch.float32)
-        weights = losses.class_weights(counts) if self.loss.class_weights else torch.ones_like(counts)
-        objective = kind.objective(network, self.loss, weights, self.attributes)
-        if not kind.has_autoencoder:
-            return [Stage("classifier", objective, loop.epochs, loop.batch, loop.learning_rate)]
+        """The stages that train `network`, which must still be as `self.network()` made it."""
+        weights = torch.from_numpy(self.task.class_weights(self.train.targets))
+        if not self.loss.class_weights:
+            weights = torch.ones_like(weights)
+        if self.parent:
+            return [self._fine_tuning_stage(network, weights, self.parent)]
+        objective = network_kind(self.architecture.model).objective(network, self.loss, weights, self.attributes)
+        if not self.has_autoencoder:
+            return [self._main_stage("classifier", objective)]
+        autoencoder = self._main_stage("autoencoder", objective)
+        autoencoder.gives_latents = True
+        return [autoencoder, self._stage_after_autoencoder(network, weights)]
+
+    def _main_stage(self, name: str, objective: nn.Module) -> Stage:
+        """The stage that the job's epochs, batch and learning rate are for."""
+        loop = self.loop
+        assert loop.epochs and loop.batch and loop.learning_rate
+        return Stage(name, objective, loop.epochs, len(self.train) // loop.batch, loop.batch, loop.learning_rate)
+
+    def _stage_after_autoencoder(self, network: ScanNetwork, weights: Tensor) -> Stage:
+        loop = self.loop
+        assert loop.classifier_epochs and loop.batch
         # A small set gets small batches, or an epoch would be a single step.
-        fewest = max(min(loop.batch, 16), 2 * (loop.workers or 1))
-        batch = min(max(loop.batch, _HEAD_BATCH), max(len(self.train) // 8, fewest))
-        head = losses.Classification(network.head, weights)
-        return [
-            Stage("autoencoder", objective, loop.epochs, loop.batch, loop.learning_rate, to_latents=True),
-            Stage("classifier", head, loop.classifier_epochs, batch, _HEAD_RATE, on_latents=True),
-        ]
+        smallest = max(min(loop.batch, 16), 2 * (loop.workers or 1))
+        largest = max(loop.batch, _CLASSIFIER_BATCH)
+        batch = min(largest, max(len(self.train) // 8, smallest))
+        return Stage(
+            name="classifier",
+            objective=Classification(network.head, weights, self.task.loss),
+            epochs=loop.classifier_epochs,
+            steps=len(self.train) // batch,
+            batch=batch,
+            learning_rate=_CLASSIFIER_RATE,
+            reads_embeddings=True,
+        )
+
+    def _fine_tuning_stage(self, network: ScanNetwork, weights: Tensor, parent: ParentKnowledge) -> Stage:
+        # Without augmentation an image's embedding never changes, so the encoder need only run once.
+        reads_embeddings = not self.loop.augment
+        stage = self._main_stage("classifier", Rehearsal(network, weights, parent, reads_embeddings))
+        stage.steps = max(stage.steps, _FEWEST_HEAD_STEPS)
+        stage.reads_embeddings = reads_embeddings
+        # A site's few val rows say little of the site, and nothing of what is being kept.
+        stage.stops_early = False
+        return stage

@@ -1,147 +1,225 @@
 """From a train job to a plan that workers can follow. Whatever can be refused is refused here."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from duoscope.cluster.executors.extract import FEWEST_IMAGES_FOR_RAY, fill_cache
-from duoscope.cluster.runtime import is_embedded
+from duoscope.cluster.executors.base import Executor
+from duoscope.cluster.executors.extract import fill_cache
 from duoscope.config.jobs.train import TrainJob
-from duoscope.config.settings import assign
 from duoscope.data.attributes import read_attributes
-from duoscope.data.collection import DIGEST, Collection, normalise_label
-from duoscope.data.images.decode import Preprocessing
+from duoscope.data.collection import DIGEST, Collection
+from duoscope.data.images.decode import map_images
+from duoscope.data.images.fitting import fit_preprocessing
 from duoscope.data.load import load_collection
-from duoscope.data.splits import SplitRecord, assign_splits, resolve_leaks
+from duoscope.data.privacy.screening import privacy_notes
+from duoscope.data.privacy.split_record import SplitRecord
+from duoscope.data.splits import assign_splits, resolve_leaks
 from duoscope.errors import DuoscopeError
 from duoscope.features.encoders.network import Scans
 from duoscope.features.extraction import Extraction
 from duoscope.host.progress import notice
+from duoscope.models.healthy import check_healthy_class
 from duoscope.models.network import Network
-from duoscope.networks.architecture import Architecture, head_layers
-from duoscope.networks.inference.onnx_runtime import has_gpu
+from duoscope.networks.architecture import Architecture
+from duoscope.networks.image_traits import ImageSummary, ImageTraits
 from duoscope.networks.models import network_kind
-from duoscope.networks.scans import is_coloured, is_dark
 from duoscope.networks.training.plan import Plan, Rows
+from duoscope.networks.training.rehearsal import ParentKnowledge
 from duoscope.storage.model_format import Arrays
+from duoscope.tasks.base import Task
+from duoscope.tasks.multiclass import Multiclass
 from duoscope.workflows.registry.resolve import load_network, previous_splits
+from duoscope.workflows.train import fine_tuning
+from duoscope.workflows.train.sampling import sample_each_class
 
 MOST_CLASSES = 1000
 
 
 @dataclass
 class PreparedTraining:
+    """One training, ready to run once `scans` are in the cache."""
+
     #: With every setting chosen.
     job: TrainJob
     plan: Plan
+    #: The resizing of the train and val images.
     scans: Extraction
 
-    @property
-    def on_ray(self) -> bool:
-        """Starting Ray Train can take longer than a few images do on this machine's CPU."""
-        few = len(self.scans.collection) < FEWEST_IMAGES_FOR_RAY
-        return not (few and self.job.train.workers is None and is_embedded() and not has_gpu())
+    def fill_cache(self, executor: Executor | None = None, *, local: bool = False) -> None:
+        fill_cache(self.scans, "Resizing {:,} images", executor=executor, local=local)
 
-    def fill_cache(self, *, local: bool = False) -> None:
-        fill_cache(self.scans, "Resizing {:,} images", local=local)
+
+class _Start(NamedTuple):
+    """The weights that training starts from."""
+
+    weights: Arrays
+    #: The input size that a timm encoder is to have, where the job gives none.
+    side: int | None = None
 
 
 class TrainingData:
-    """A job's data, split once, for as many trainings as are run on it."""
+    """A job's data and parent, read and split once for as many trainings as differ only in their other settings.
 
-    def __init__(self, job: TrainJob) -> None:
-        _encoder(job)  # refused before the data is read
+    Args:
+        rivals: Other networks that will be fine-tuned on this data and compared. No image or group that one of them
+            was fitted on becomes a test row, so all get the same split.
+    """
+
+    def __init__(self, job: TrainJob, rivals: Sequence[Network] = ()) -> None:
+        _encoder_name(job)  # a wrong one is refused before the data is read
         self.parent = load_network(job.start_from) if job.start_from else None
-        self.preprocessing = self.parent.preprocessing if self.parent else Preprocessing()
+        #: The parent, if its classes and what it knows are to be kept.
+        self.kept_parent = self.parent if job.keep_parent else None
+
+        #: `notes` are what the report must say of the data.
         collection, self.notes = resolve_leaks(load_collection(job.data), job.data)
-        usable = collection.has("label") & collection.has("image")
-        if not usable.any():
-            raise DuoscopeError(f"{collection.source} has no labelled image. Use class folders, or a `label` column.")
-        if not usable.all():
-            notice(f"Left out {(~usable).sum():,} items that have no label or no image.")
+        self.notes += privacy_notes(collection)
         self._earlier = previous_splits(job.name)
-        self._earlier.add(self.parent.splits.splits if self.parent else {})
-        self.collection = assign_splits(collection.where(usable), job.data, self._earlier, need_val=True)
-        self.train, self.val = (self.collection.where(self.collection.in_split(split)) for split in ("train", "val"))
-        self.classes = list(self.train.label_counts)
-        if not 2 <= len(self.classes) <= MOST_CLASSES:
+        for network in filter(None, [self.parent, *rivals]):
+            self._earlier.add(network.splits.splits)
+        self.collection = assign_splits(_labelled_images(collection), job.data, self._earlier, need_val=True)
+        self.train = self.collection.where(self.collection.in_split("train"))
+        self.val = self.collection.where(self.collection.in_split("val"))
+        self.preprocessing = fit_preprocessing(self.collection, self.parent.preprocessing if self.parent else None)
+
+        self.classes = self._choose_classes()
+        self.task: Task = Multiclass(self.classes)
+        self._check_val_rows()
+        check_healthy_class(self.classes, job.data.normal)
+        self._pretrained: dict[tuple[object, ...], _Start] = {}
+
+    def _choose_classes(self) -> list[str]:
+        labels = list(self.train.label_counts)
+        classes = labels
+        if self.kept_parent and labels:
+            classes = fine_tuning.joined_classes(self.kept_parent, labels)
+            note = fine_tuning.describe_classes(self.kept_parent, labels)
+            if note:
+                notice(note)
+                self.notes.append(note)
+        if not 2 <= len(classes) <= MOST_CLASSES:
             raise DuoscopeError(
-                f"{collection.source} has {len(self.classes):,} classes among its training rows. "
+                f"{self.collection.source} has {len(classes):,} classes among its training rows. "
                 f"A network needs from 2 to {MOST_CLASSES:,}."
             )
-        if unknown := self.val.label_counts.keys() - set(self.classes):
-            raise DuoscopeError(f"{collection.source}: '{min(unknown)}' has val rows but no train rows.")
+        return classes
+
+    def _check_val_rows(self) -> None:
+        source = self.collection.source
         if not len(self.val):
             raise DuoscopeError(
-                f"{collection.source} has too few groups to spare any for validation, which early stopping and "
+                f"{source} has too few groups to spare any for validation, which early stopping and "
                 "calibration need. Add data, raise data.val, or mark some rows `val`."
             )
-        self._pretrained: dict[tuple[object, ...], tuple[Arrays, int]] = {}
+        unknown = self.val.where(self.val.targets(self.classes) < 0)
+        if len(unknown):
+            raise DuoscopeError(f"{source}: '{min(unknown['label'])}' has val rows but no train rows.")
 
     @cached_property
     def splits(self) -> SplitRecord:
-        """Of a network trained here: a fine-tuned one has also seen whatever its parent has."""
+        """The record of a network trained here. A fine-tuned one has also seen whatever its parent has."""
         record = SplitRecord.of(self.collection, self._earlier)
-        record.add(self.parent.splits.splits if self.parent else {})
+        if self.parent:
+            record.add(self.parent.splits.splits)
         return record
 
     @cached_property
-    def image_traits(self) -> tuple[bool, bool]:
-        """Whether the training images are in colour, and whether they are on a dark ground."""
-        paths = [path for _, path in sorted(zip(self.train[DIGEST], self.train["image"], strict=True))[:50]]
-        found = [(is_coloured(image), is_dark(image)) for image in map(self.preprocessing.decode, paths)]
-        coloured, dark = np.mean(found, axis=0).tolist()
-        return coloured > 0.05, dark > 0.9
+    def image_traits(self) -> ImageTraits:
+        """What a sample of each class's training images shows."""
+        per_class = int(np.clip(1000 // len(self.classes), 4, 32))
+        sample = sample_each_class(self.train, per_class)
+        images = sample["image"]
+        summaries = map_images(lambda row: ImageSummary.of(self.preprocessing.decode(images[row])), images)
+        by_label = defaultdict(list)
+        for label, summary in zip(sample["label"], summaries, strict=True):
+            by_label[label].append(summary)
+        return ImageTraits.of(list(by_label.values()))
 
     def prepare(
         self, job: TrainJob, train: Collection | None = None, val: Collection | None = None
     ) -> PreparedTraining:
-        """The plan of `job`, on the study's train and val rows or on others of its rows."""
-        train, val = train or self.train, val or self.val
-        if self.parent:
-            job = _inherit(job, self.parent)
-        kind, encoder = network_kind(job.model), _encoder(job)
-        attributes = read_attributes(job.attributes, train, self.classes) if kind.uses_attributes else None
-        initial, side = self._initial_weights(job, encoder)
-        job = job.completed(len(train), *self.image_traits, encoder, side)
-        count = len(attributes.names) if attributes else 0
-        architecture = Architecture(job.model, len(self.classes), count, **job.network.model_dump())
-        held_out = self.collection.in_split("test")
-        scans = Extraction(self.collection.where(~held_out), [Scans.of(architecture)], self.preprocessing)
-        rows = [Rows(np.array(part[DIGEST]), part.targets(self.classes)) for part in (train, val)]
+        """Plan `job` on the train and val rows, or on the given ones, such as those of a fold."""
+        train = train or self.train
+        val = val or self.val
+        job = self._inheriting(job, self.parent) if self.parent else self._suiting_the_images(job)
+
+        attributes = None
+        attribute_count = self.kept_parent.feature.architecture.attributes if self.kept_parent else 0
+        if network_kind(job.model).uses_attributes and not self.kept_parent:
+            attributes = read_attributes(job.attributes, train, self.classes)
+            attribute_count = len(attributes.names)
+
+        start = self._start(job)
+        job = job.with_defaults(len(train), start.side)
+        architecture = Architecture(job.model, len(self.classes), attribute_count, **job.network.model_dump())
+        train_and_val = self.collection.where(~self.collection.in_split("test"))
+        scans = Extraction(train_and_val, [Scans.of(architecture)], self.preprocessing)
         plan = Plan(
-            architecture,
-            job.loss,
-            job.train,
-            job.seed,
-            scans.caches["scans"].folder,
-            rows[0],
-            rows[1],
-            attributes,
-            initial,
+            architecture=architecture,
+            loss=job.loss,
+            loop=job.train,
+            seed=job.seed,
+            cache=scans.caches["scans"].folder,
+            train=Rows(np.array(train[DIGEST]), self.task.targets(train)),
+            val=Rows(np.array(val[DIGEST]), self.task.targets(val)),
+            attributes=attributes,
+            initial=start.weights,
+            task=self.task,
+            parent=self._parent_knowledge,
         )
         return PreparedTraining(job, plan, scans)
 
-    def _initial_weights(self, job: TrainJob, encoder: str | None) -> tuple[Arrays, int | None]:
-        """The weights to start from, and the input size that a timm encoder was made for."""
-        if self.parent:
-            return _carried_over(self.parent, self.classes), None
-        if not encoder:
-            return {}, None
-        from duoscope.networks.pretrained import input_side, load_pretrained
+    def _suiting_the_images(self, job: TrainJob) -> TrainJob:
+        """Choose the encoder, and how the images are read, where the job leaves that open."""
+        traits = self.image_traits
+        colour = traits.coloured if job.network.colour is None else job.network.colour
+        job = job.filled(
+            {
+                "network.colour": colour,
+                "network.clear_borders": traits.dark and not colour and not traits.findings_at_border,
+                "network.standardise": not traits.brightness_matters,
+            }
+        )
+        return job.model_copy(update={"network": job.network.model_copy(update={"encoder": _encoder_name(job)})})
 
-        key = (encoder, job.weights, job.network.height, job.network.width)
+    def _inheriting(self, job: TrainJob, parent: Network) -> TrainJob:
+        job = fine_tuning.inherit_settings(job, parent, self.image_traits)
+        job = job.filled({"data.normal": fine_tuning.inherited_healthy_class(parent, self.classes)})
+        return job.filled(fine_tuning.head_training_defaults(parent)) if self.kept_parent else job
+
+    @cached_property
+    def _parent_knowledge(self) -> ParentKnowledge | None:
+        if self.kept_parent is None:
+            return None
+        return fine_tuning.parent_knowledge(self.kept_parent, self.classes, list(self.train.label_counts))
+
+    def _start(self, job: TrainJob) -> _Start:
+        if self.parent:
+            return _Start(fine_tuning.inherited_weights(self.parent, self.classes))
+        network = job.network
+        if not network.encoder:
+            return _Start({})
+        key = (network.encoder, job.weights, network.height, network.width)
         if key not in self._pretrained:
-            network = load_pretrained(encoder, job.weights, num_classes=0)
-            for side in (job.network.height, job.network.width):
-                input_side(network, side)
-            weights = {f"encoder.0.timm.{name}": value.numpy() for name, value in network.state_dict().items()}
-            self._pretrained[key] = weights, job.network.height or job.network.width or input_side(network, None)
+            self._pretrained[key] = _pretrained_start(network.encoder, job)
         return self._pretrained[key]
 
 
-def _encoder(job: TrainJob) -> str | None:
+def _labelled_images(collection: Collection) -> Collection:
+    usable = collection.has("label") & collection.has("image")
+    if not usable.any():
+        raise DuoscopeError(f"{collection.source} has no labelled image. Use class folders, or a `label` column.")
+    if not usable.all():
+        notice(f"Left out {(~usable).sum():,} items that have no label or no image.")
+    return collection.where(usable)
+
+
+def _encoder_name(job: TrainJob) -> str | None:
     """The timm network that the job names, or else its kind's own."""
     kind = network_kind(job.model)
     if job.network.encoder and not kind.takes_encoder:
@@ -149,30 +227,14 @@ def _encoder(job: TrainJob) -> str | None:
             f"The {job.model} model has no encoder. Leave out network.encoder, or use --model finetuned."
         )
     name = job.network.encoder or kind.default_encoder
-    return name and name.removeprefix("timm/")
+    return name.removeprefix("timm/") if name else None
 
 
-def _inherit(job: TrainJob, parent: Network) -> TrainJob:
-    """The job with its parent's architecture. Asking for another is a mistake, not something to ignore."""
-    theirs = {f"network.{key}": value for key, value in parent.job["network"].items()} | {"model": parent.job["model"]}
-    asked = {f"network.{key}": getattr(job.network, key) for key in job.network.model_fields_set}
-    asked |= {"model": job.model} if "model" in job.model_fields_set else {}
-    for key, value in asked.items():
-        if value is not None and value != theirs[key] and key != "network.dropout":
-            raise DuoscopeError(
-                f"{key} is {theirs[key]} in {parent.name}, and fine-tuning cannot change it to {value}."
-            )
-    kept = {key: value for key, value in asked.items() if value is not None}
-    return TrainJob.parse(assign(job.model_dump(), theirs | kept | {"start_from": parent.name}))
+def _pretrained_start(encoder: str, job: TrainJob) -> _Start:
+    from duoscope.networks.pretrained import input_side, load_pretrained
 
-
-def _carried_over(parent: Network, classes: list[str]) -> Arrays:
-    """The parent's weights, with each output layer's rows moved to the new classes. A new class starts at zero."""
-    weights = parent.feature.state | parent.aids()
-    known = {normalise_label(name): position for position, name in enumerate(parent.classes)}
-    rows = [known.get(normalise_label(name), -1) for name in classes]
-    aids = (f"aids.{layer}" for layer in network_kind(parent.job["model"]).class_layers)
-    layers = head_layers(weights)[-1], *aids
-    for key in {f"{layer}.{part}" for layer in layers for part in ("weight", "bias")} & weights.keys():
-        weights[key] = np.concatenate([weights[key], np.zeros_like(weights[key][:1])])[rows]
-    return weights
+    network = load_pretrained(encoder, job.weights, num_classes=0)
+    for side in (job.network.height, job.network.width):
+        input_side(network, side)  # refuses a size that the encoder cannot take
+    weights = {f"encoder.0.timm.{name}": value.numpy() for name, value in network.state_dict().items()}
+    return _Start(weights, job.network.height or job.network.width or input_side(network, None))

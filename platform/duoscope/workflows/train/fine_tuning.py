@@ -1,0 +1,123 @@
+"""What a fine-tuned network takes from its parent: settings, classes, weights, and a memory of its images."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from duoscope.config.jobs.train import TrainJob
+from duoscope.config.settings import assign
+from duoscope.data.collection import normalise_label
+from duoscope.data.privacy.paths import public_name
+from duoscope.errors import DuoscopeError
+from duoscope.models.network import Network
+from duoscope.networks.architecture import AUXILIARY_PREFIX, head_layers
+from duoscope.networks.image_traits import ImageTraits
+from duoscope.networks.models import ScanNetwork, network_kind
+from duoscope.networks.training.rehearsal import ClassMemory, ParentKnowledge
+from duoscope.storage.model_format import Arrays
+
+
+def inherit_settings(job: TrainJob, parent: Network, traits: ImageTraits) -> TrainJob:
+    """Give the job its parent's architecture. Asking for another is a mistake, not something to ignore."""
+    architecture = parent.feature.architecture
+    inherited = {f"network.{name}": getattr(architecture, name) for name in type(job.network).model_fields}
+    inherited["model"] = architecture.model
+    # These shape no weight. A timm encoder reads three channels anyway, so it sees a grey image as it did before.
+    changeable = {"network.dropout", "network.clear_borders", "network.standardise"}
+    if architecture.encoder:
+        changeable.add("network.colour")
+        inherited["network.colour"] = architecture.colour or traits.coloured
+    if not job.keep_parent:
+        inherited["network.clear_borders"] = architecture.clear_borders and not traits.findings_at_border
+        inherited["network.standardise"] = architecture.standardise and not traits.brightness_matters
+
+    asked = {f"network.{name}": value for name, value in job.network.model_dump(exclude_unset=True).items()}
+    asked |= job.model_dump(include={"model"}, exclude_unset=True)
+    asked = {key: value for key, value in asked.items() if value is not None}
+    for key, value in asked.items():
+        if value != inherited[key] and key not in changeable:
+            raise DuoscopeError(
+                f"{key} is {inherited[key]} in {parent.name}, and fine-tuning cannot change it to {value}."
+            )
+    return TrainJob.parse(assign(job.model_dump(), inherited | asked | {"start_from": parent.name}))
+
+
+def head_training_defaults(parent: Network) -> dict[str, object]:
+    """The settings that suit training the head alone."""
+    weights = parent.feature.state
+    inputs = weights[f"{head_layers(weights)[-1]}.weight"].shape[1]
+    return {
+        "train.epochs": 10,
+        # Adam moves every weight alike. The fewer that feed a logit, and the more it is divided by, the further
+        # each must move.
+        "train.learning_rate": parent.temperature * min(1 / inputs, 0.01),
+        "train.augment": False,
+    }
+
+
+def inherited_healthy_class(parent: Network, classes: Sequence[str]) -> str | None:
+    """The class that the parent's job named as the healthy one, if it is still among `classes`."""
+    named = parent.job["data"].get("normal")
+    position = _positions([named], classes)[0] if named else -1
+    return classes[position] if position >= 0 else None
+
+
+def joined_classes(parent: Network, labels: Sequence[str]) -> list[str]:
+    """The parent's classes, as it spells them, and the `labels` that are new to it."""
+    new = [label for label, position in zip(labels, _positions(labels, parent.classes), strict=True) if position < 0]
+    return sorted([*parent.classes, *new])
+
+
+def describe_classes(parent: Network, labels: Sequence[str]) -> str | None:
+    """Say how the new rows' `labels` differ from the parent's classes, so that a misspelt one is noticed."""
+    name = public_name(parent.name)
+    new = sorted(set(joined_classes(parent, labels)) - set(parent.classes))
+    absent = np.array(parent.classes)[_positions(parent.classes, labels) < 0].tolist()
+    sentences = []
+    if absent:
+        sentences.append(f"Kept from {name}, with no new rows to train or measure on: {', '.join(absent)}.")
+    if new:
+        sentences.append(f"New to {name}: {', '.join(new)}.")
+    if absent and new:
+        sentences.append(
+            "If a new class is an old one under another name, relabel it. For a different task, set keep_parent=false."
+        )
+    return " ".join(sentences) or None
+
+
+def inherited_weights(parent: Network, classes: Sequence[str]) -> Arrays:
+    """The parent's weights, with the rows of each output layer moved to `classes`. A new class starts at zero."""
+    auxiliary = {key: value for key, value in parent.aids().items() if key.startswith(AUXILIARY_PREFIX)}
+    weights = parent.feature.state | auxiliary
+    kind = network_kind(parent.feature.architecture.model)
+    output_layers = [head_layers(weights)[-1], *(AUXILIARY_PREFIX + layer for layer in kind.class_layers)]
+    rows = _positions(classes, parent.classes)
+    for key in weights:
+        if key.rpartition(".")[0] in output_layers:
+            moved = weights[key][rows]
+            moved[rows < 0] = 0
+            weights[key] = moved
+    return weights
+
+
+def parent_knowledge(parent: Network, classes: Sequence[str], labels: Sequence[str]) -> ParentKnowledge:
+    """What a network of `classes` must keep of `parent` while it learns from rows that have only `labels`."""
+    return ParentKnowledge(
+        memory=ClassMemory.from_arrays(parent.aids()) or _estimated_memory(parent),
+        temperature=parent.temperature,
+        known=_positions(classes, parent.classes) >= 0,
+        absent=_positions(classes, labels) < 0,
+    )
+
+
+def _estimated_memory(parent: Network) -> ClassMemory:
+    weights = parent.feature.state
+    head = ScanNetwork.with_weights(parent.feature.architecture, weights).head
+    embedding_length = weights[f"{head_layers(weights)[0]}.weight"].shape[1]
+    return ClassMemory.from_head(head, len(parent.classes), embedding_length, parent.temperature)
+
+
+def _positions(names: Sequence[str], among: Sequence[str]) -> np.ndarray:
+    """Where each of `names` is in `among`, whatever its case, or -1."""
+    positions = {normalise_label(name): position for position, name in enumerate(among)}
+    return np.array([positions.get(normalise_label(name), -1) for name in names])
