@@ -32,7 +32,7 @@ def embed(reference: str | Path, data: DataSettings, out: Path, *, force: bool =
     """
     model = load(reference)
     with output_file(out, VECTORS, [data.path, model.files.folder], force=force) as scratch:
-        collection = load_collection(data)
+        collection = load_collection(data, needs_labels=False)
         record_catalogue(model.family, collection)
         extraction = model.extraction(collection)
         extracted = fill_cache(extraction)
