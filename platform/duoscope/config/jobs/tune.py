@@ -14,7 +14,7 @@ from duoscope.errors import DuoscopeError
 
 _TRIAL_JOBS: dict[str, type[BuildJob] | type[TrainJob]] = {"build": BuildJob, "train": TrainJob}
 #: Trials are compared on the same rows, so these are the same in all of them.
-_FIXED = ("kind", "name", "data", "start_from", "topics", "qrels", "topic_columns")
+_FIXED = ("kind", "name", "data", "start_from", "keep_parent", "topics", "qrels", "topic_columns")
 
 
 class TuneJob(Job):

@@ -115,11 +115,12 @@ def _synthetic_plan(workers: int, cache: Folder) -> "Plan":
     from duoscope.config.jobs.train import TrainJob
     from duoscope.networks.architecture import Architecture
     from duoscope.networks.training.plan import Plan, Rows
+    from duoscope.tasks.multiclass import Multiclass
 
     loop = {"workers": workers, "min_workers": workers, "epochs": 4, "batch": 16, "learning_rate": 3e-3, "restarts": 0}
     network = {"height": 16, "width": 16, "hidden": 16}
     job = TrainJob.parse({"name": "doctor", "data": {"path": "."}, "model": "pixel", "network": network, "train": loop})
-    job = job.completed(96, False, False, None, None)
+    job = job.with_defaults(96)
     architecture = Architecture(job.model, 2, 0, **job.network.model_dump())
 
     names = np.arange(128).astype(str)
@@ -130,4 +131,4 @@ def _synthetic_plan(workers: int, cache: Folder) -> "Plan":
     VectorCache(cache).add(names.tolist(), scans)
     train = Rows(names[:96], targets[:96])
     val = Rows(names[96:], targets[96:])
-    return Plan(architecture, job.loss, job.train, 0, cache, train, val, None, {})
+    return Plan(architecture, job.loss, job.train, 0, cache, train, val, None, {}, Multiclass(["upper", "lower"]))

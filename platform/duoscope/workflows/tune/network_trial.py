@@ -60,7 +60,7 @@ class NetworkTrial:
 
 
 def _is_in_first_stage(epoch: Epoch, plan: Plan) -> bool:
-    return epoch["stage"] == ("autoencoder" if plan.architecture.has_autoencoder else "classifier")
+    return epoch["stage"] == ("autoencoder" if plan.has_autoencoder else "classifier")
 
 
 def _epochs_at_rungs(plan: Plan) -> list[int]:

@@ -103,7 +103,7 @@ class NetworkObjective(JobObjective):
         return TrialDemand(trials=trials, memory=_MEMORY_A_TRIAL, workers=self.baseline.train.workers or 1, gpus=gpus)
 
     def fill_cache(self, executor: Executor) -> None:
-        self._prepared.fill_cache()
+        self._prepared.fill_cache(executor)
 
     def work(self, run: TrialRun, placement: Placement) -> TrialWork:
         from duoscope.workflows.tune.network_trial import NetworkTrial
@@ -112,7 +112,7 @@ class NetworkObjective(JobObjective):
         plans = []
         for train, val in self._folds:
             prepared = self._data.prepare(job, train, val)
-            prepared.fill_cache(local=True)
+            prepared.fill_cache(_WHILE_TRIALS_RUN)
             plan = prepared.plan
             if not placement.worker:  # nothing would resume from its checkpoints
                 plan = replace(plan, loop=plan.loop.model_copy(update={"checkpoint_seconds": np.inf}))
@@ -128,7 +128,7 @@ class NetworkObjective(JobObjective):
 
         prepared = self._data.prepare(self._job_with(TrainJob, values))
         # No fold's network has seen all the train rows, so after folds the winner is trained anew.
-        trained = fit(prepared, run, weights) if self.job.folds else Checkpoint.load(weights)
+        trained = fit(prepared, run, weights, executor) if self.job.folds else Checkpoint.load(weights)
         return Published(publish(self._data, prepared, trained, run, preface), prepared.job)
 
 
@@ -139,7 +139,7 @@ def _folds(collection: Collection, classes: list[str], job: TuneJob) -> list[tup
     shares = [1 / job.folds] * job.folds
     folds = stratified_group_split(leakage_groups(rows), rows.targets(classes), shares, job.data.split_seed)
     parts = [(rows.where(folds != fold), rows.where(folds == fold)) for fold in range(job.folds)]
-    if not all(len(val) and list(train.label_counts) == classes for train, val in parts):
+    if not all(len(val) and train.label_counts.keys() == rows.label_counts.keys() for train, val in parts):
         raise DuoscopeError(f"{collection.source} has too few groups of some class for {job.folds} folds. Use fewer.")
     return parts
 
