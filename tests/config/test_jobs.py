@@ -79,3 +79,11 @@ def test_a_misspelt_network_is_one_message_and_imports_no_torch(monkeypatch):
 def test_a_variants_data_is_relative_to_the_job_file(tmp_path, written):
     (file := tmp_path / "job.yaml").write_text(f"kind: compare\nname: n\ndata: scans\nvariants:\n  b:\n    {written}\n")
     assert make_job({}, file).job("b", 0).data.path == tmp_path / "other"
+
+
+def test_a_bare_model_name_in_a_job_file_is_not_the_export_beside_it(tmp_path):
+    (tmp_path / "retina").mkdir()
+    (tmp_path / "retina/duoscope.json").write_text("{}")
+    for written, meant in {"retina": "retina", "./retina": str(tmp_path / "retina")}.items():
+        (file := tmp_path / "job.yaml").write_text(f"kind: train\nname: n\ndata: scans\nstart_from: {written}\n")
+        assert make_job({}, file).start_from == meant

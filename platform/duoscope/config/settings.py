@@ -105,18 +105,19 @@ class Settings(BaseModel):
             }
         if isinstance(value, str) and not is_address(value):
             path = folder / Path(value.replace("\\", "/")).expanduser()
-            if cls._names_a_file(key, path):
+            if cls._names_a_file(key, value, path):
                 return str(path)
         return value
 
     @classmethod
-    def _names_a_file(cls, key: str, path: Path) -> bool:
+    def _names_a_file(cls, key: str, value: str, path: Path) -> bool:
+        """`path` is where `value` would lead."""
         if any(field_type in (Path, UserPath, Location) for field_type in cls._types_of(key)):
             return True
-        # A setting that may name a preset or a model is a path only if there is such a file.
-        if key in ("space", "start_from"):
-            return path.exists()
-        return key == "model" and (path / "duoscope.json").exists()
+        if key in ("model", "start_from"):
+            # A bare name is a registered model's, even beside an export of that name.
+            return "/" in value.replace("\\", "/") or value in (".", "..")
+        return key == "space" and path.exists()  # or else it names a preset
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], file: Path | None = None) -> Self:
