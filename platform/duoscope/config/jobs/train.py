@@ -62,8 +62,8 @@ class LoopSettings(Settings):
     """Over all the workers together."""
     learning_rate: float | None = Field(None, gt=0)
     weight_decay: float = Field(0.01, ge=0)
-    patience: int = Field(6, ge=1)
-    """Stop a stage after this many epochs without a better validation loss."""
+    patience: int | None = Field(None, ge=1)
+    """Stop a stage after this many epochs without a better validation loss. By default 6, or more on a small set."""
     augment: bool | None = None
     """Vary the training images' framing, sharpness, contrast and noise."""
     augment_share: float = Field(0.7, gt=0, le=1)
@@ -109,6 +109,8 @@ class TrainSettings(Settings):
         batch = 16 if encoder else 64
         if rows >= 10_000:
             batch *= 4
+        batch = min(self.train.batch or batch, max(rows, 2))
+        steps = max(rows // batch, 1)
         images_to_see = 2000 if encoder and encoder.startswith("inception") else 5000
         job = self.filled(
             {
@@ -122,13 +124,13 @@ class TrainSettings(Settings):
                 # A small set is gone through often enough to be learned; a large one, a few times.
                 "train.epochs": min(max(math.ceil(images_to_see / rows), 5), 40),
                 "train.classifier_epochs": min(max(math.ceil(20_000 / rows), 10), 40),
-                "train.batch": batch,
+                # On a small set, six epochs are too few updates for an encoder to begin to learn a hard class.
+                "train.patience": max(math.ceil(100 / steps), 6) if encoder else 6,
                 "train.learning_rate": _usual_rate(encoder) / (4 if self.start_from else 1),
                 "train.augment": bool(encoder),
             }
         )
-        fitting_batch = min(job.train.batch or batch, max(rows, 2))
-        return self.parse(assign(job.model_dump(), {"train.batch": fitting_batch}))
+        return self.parse(assign(job.model_dump(), {"train.batch": batch}))
 
     def completed(self, rows: int, *_: object) -> Self:
         return self.with_defaults(rows)

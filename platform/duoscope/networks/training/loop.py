@@ -104,7 +104,8 @@ class Trainer:
     def _is_finished(self, stage: Stage) -> bool:
         """Whether the epochs are used up, or the validation loss has stopped falling."""
         finished_epochs = self.position.step // stage.steps
-        return finished_epochs >= min(stage.epochs, self.position.best_epoch + self.plan.loop.patience)
+        patience = self.plan.loop.patience or stage.epochs
+        return finished_epochs >= min(stage.epochs, self.position.best_epoch + patience)
 
     def _train_epoch(self, stage: Stage) -> Iterator[Checkpoint]:
         """Make the updates that are left of the current epoch."""
