@@ -42,12 +42,6 @@ class Architecture:
         """The channels, height and width of what an autoencoder's decoder puts out."""
         return (self.shape[0], _REBUILT_SIDE, _REBUILT_SIDE) if self.encoder else self.shape
 
-    @property
-    def has_autoencoder(self) -> bool:
-        from duoscope.networks.models import network_kind
-
-        return network_kind(self.model).has_autoencoder
-
 
 def head_layers(weights: Arrays) -> list[str]:
     """The names of the head's linear layers, first to last."""

@@ -132,9 +132,6 @@ class TrainSettings(Settings):
         )
         return self.parse(assign(job.model_dump(), {"train.batch": batch}))
 
-    def completed(self, rows: int, *_: object) -> Self:
-        return self.with_defaults(rows)
-
 
 def _usual_rate(encoder: str | None) -> float:
     if not encoder:

@@ -15,7 +15,6 @@ from duoscope.networks.training.rehearsal import ParentKnowledge, Rehearsal
 from duoscope.storage.job_storage import Folder
 from duoscope.storage.model_format import Arrays, fingerprint
 from duoscope.tasks.base import Task
-from duoscope.tasks.multiclass import Multiclass
 
 # The classifier that follows an autoencoder is small and starts from nothing, whatever the encoder's settings.
 _CLASSIFIER_RATE = 3e-3
@@ -70,12 +69,9 @@ class Plan:
     attributes: Attributes | None
     #: Pretrained weights for some of the network's parameters.
     initial: Arrays
-    task: Task = None  # type: ignore[assignment]
+    task: Task
     #: When fine-tuning, what must not be forgotten. Only the head is then trained.
     parent: ParentKnowledge | None = None
-
-    def __post_init__(self) -> None:
-        self.task = self.task or Multiclass([str(number) for number in range(self.architecture.classes)])
 
     @property
     def has_autoencoder(self) -> bool:

@@ -50,8 +50,8 @@ class PreparedTraining:
     #: The resizing of the train and val images.
     scans: Extraction
 
-    def fill_cache(self, executor: Executor | None = None, *, local: bool = False) -> None:
-        fill_cache(self.scans, "Resizing {:,} images", executor=executor, local=local)
+    def fill_cache(self, executor: Executor) -> None:
+        fill_cache(self.scans, "Resizing {:,} images", executor=executor)
 
 
 class _Start(NamedTuple):

@@ -52,11 +52,8 @@ def training_run(
     return resumable_run(key, job.model_dump(mode="json"), data.collection, parent)
 
 
-def fit(prepared: PreparedTraining, run: Run, folder: Folder, executor: Executor | None = None) -> Checkpoint:
+def fit(prepared: PreparedTraining, run: Run, folder: Folder, executor: Executor) -> Checkpoint:
     """Train the weights, going on from the last checkpoint in `folder`, and log each epoch to `run`."""
-    if executor is None:
-        with choose_executor(Workload(trainings=[prepared.plan])) as chosen:
-            return fit(prepared, run, folder, chosen)
     prepared.fill_cache(executor)
     epochs = _EpochLog(prepared, run)
     with step(f"Training {prepared.job.model}"):
