@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -18,13 +19,16 @@ from duoscope.data.images.decode import ImageSource, frame_name, open_frames, sp
 from duoscope.data.images.formats import arrays
 from duoscope.data.images.image_file import Frame
 from duoscope.data.images.limits import LIMITS, BadImage, Limits
-from duoscope.data.load import read_collection
+from duoscope.data.load import read_rows, read_table_in_memory
 from duoscope.data.survey import other_objects_note
+from duoscope.data.tables.in_memory import is_table
 from duoscope.data.tables.read import SUFFIXES as TABLE_SUFFIXES
 from duoscope.errors import DuoscopeError
 from duoscope.host.progress import notice
 from duoscope.storage import files
 
+#: An image or a collection's path, several of them, or a DataFrame or Arrow table (whose types are not imported).
+Given = ImageSource | Sequence[ImageSource] | Any
 #: An id, one picture or None, and a text that may be empty.
 Item = tuple[str, ImageSource | None, str]
 
@@ -83,7 +87,7 @@ def _frame_locators(image: str | Path, limits: Limits) -> Sequence[str | Path]:
 
 
 def gather_items(
-    inputs: Iterable[ImageSource | Sequence[ImageSource]],
+    inputs: Iterable[Given],
     text: str | None,
     names: Sequence[str | None] = (),
     limits: Limits = LIMITS,
@@ -91,7 +95,7 @@ def gather_items(
     """An item for each image, and for each frame of a volume.
 
     Args:
-        inputs: Images, lists of them, and the paths of collections.
+        inputs: Images, lists of them, the paths of collections, and tables.
         text: The caption of a single image or volume, or a text by itself.
         names: Ids for the first of the inputs, where they are content, such as the names of uploaded files.
         limits: For each file.
@@ -100,7 +104,7 @@ def gather_items(
 
 
 def list_inputs(
-    inputs: Iterable[ImageSource | Sequence[ImageSource]],
+    inputs: Iterable[Given],
     text: str | None,
     names: Sequence[str | None] = (),
     limits: Limits = LIMITS,
@@ -108,8 +112,12 @@ def list_inputs(
     """An input for each file, row or DICOM series. No image is decoded."""
     found: list[Input] = []
     loose: list[Item] = []  # the images given one by one since the last collection
-    for position, source in enumerate(itertools.chain.from_iterable(map(listed, inputs))):
-        if not isinstance(source, str | Path):
+    sources = itertools.chain.from_iterable([given] if is_table(given) else listed(given) for given in inputs)
+    for position, source in enumerate(sources):
+        if is_table(source):
+            found += [*_loose_inputs(loose, limits), *read_table_in_memory(source)]
+            loose = []
+        elif not isinstance(source, str | Path):
             name = names[position] if position < len(names) else None
             loose.append((name or f"image-{len(found) + len(loose) + 1}", source, ""))
         elif _is_collection(files.absolute(source)):
@@ -141,7 +149,7 @@ def _is_collection(location: str) -> bool:
 
 
 def _collection_inputs(path: str | Path) -> list[Input]:
-    collection = read_collection(DataSettings.parse({"path": files.absolute(path)}))
+    collection = read_rows(DataSettings.parse({"path": files.absolute(path)}))
     for note in collection.notes:
         notice(note)
     items: list[Item] = list(zip(collection["id"], collection["image"], collection.texts, strict=True))

@@ -11,16 +11,15 @@ import pyarrow as pa
 from duoscope.data.audit.appearance import Appearance, is_blank, measure_appearance
 from duoscope.data.collection import DIGEST, ROW, Collection, Problem
 from duoscope.data.dicom.patients import settle_groups
-from duoscope.data.dicom.series import Series, find_series, is_folder, reading_order, slices_in_folder
+from duoscope.data.dicom.series import Series, find_series, reading_order
 from duoscope.data.images.decode import check_frame, frame_name, open_frames
 from duoscope.data.images.fitting import DEEP
 from duoscope.data.images.formats.base import DicomHeader
-from duoscope.data.images.image_file import Frame, content_digest
+from duoscope.data.images.image_file import Frame
 from duoscope.data.images.limits import BadImage, NotAnImage
 from duoscope.data.placeholders import PLACEHOLDER, find_placeholders
 from duoscope.errors import DuoscopeError
 from duoscope.host.progress import step
-from duoscope.storage import files
 from duoscope.storage.parallel_reads import map_files
 
 
@@ -96,22 +95,10 @@ def _check_rows(locators: Sequence[str | None], closely: bool) -> list[_CheckedR
 
 def _check_row(locator: str, closely: bool) -> _CheckedRow:
     try:
-        return _check_file_or_series(locator, closely)
-    except files.Unreadable as error:
+        return _check_file(locator, closely)
+    except BadImage as error:
         unusable = [_CheckedFrame(locator)]
         return _CheckedRow(unusable, failure=f"{locator}: {error}", is_other_object=isinstance(error, NotAnImage))
-
-
-def _check_file_or_series(locator: str, closely: bool) -> _CheckedRow:
-    try:
-        return _check_file(locator, closely)
-    except BadImage:
-        if not is_folder(locator):
-            raise
-    slices = [_check_file(location, closely) for location in slices_in_folder(locator)]
-    frames = [row.frames[0] for row in slices]
-    header = slices[0].header and replace(slices[0].header, place=None)
-    return _CheckedRow(frames, header, content_digest(f"{frames[0].digest} {len(frames)}".encode()))
 
 
 def _check_file(locator: str, closely: bool) -> _CheckedRow:
@@ -158,10 +145,11 @@ def _put_slices_in_order(
 
 def _problems(collection: Collection, rows: Sequence[_CheckedRow]) -> list[Problem]:
     problems = []
-    for position, (row, text) in enumerate(zip(rows, collection.texts, strict=True)):
+    has_text = collection.has("title") | collection.has("caption")
+    for position, row in enumerate(rows):
         if row.failure:
             problems.append(collection.problem("image", position, row.failure))
-        elif not row.frames[0].digest and not text:
+        elif not row.frames[0].digest and not has_text[position]:
             problems.append(collection.problem("image", position, "it has neither an image nor text"))
     return problems
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from duoscope.config.jobs.base import DataSettings
-from duoscope.data.collection import DIGEST, SPLITS, Collection, Problem
+from duoscope.data.collection import SPLITS, Collection, Problem
 from duoscope.data.disjoint_sets import DisjointSets
 from duoscope.data.images.image_file import content_digest
-from duoscope.data.placeholders import has_placeholder
+from duoscope.data.placeholders import content_digests, has_placeholder
 from duoscope.errors import DuoscopeError
 from duoscope.host.progress import notice
 
@@ -15,16 +15,20 @@ _NO_GROUPS = "No groups were given. If a patient or article has several items, h
 
 def identity_hashes(collection: Collection) -> list[list[str]]:
     """For each item, the hashes that tie it to others: its group's if it has one, and then its content's."""
-    return [
-        [content_digest(f"group {group}".encode()), content] if group else [content]
-        for group, content in zip(collection["group"], _content_hashes(collection), strict=True)
-    ]
+    pairs = zip(_group_hashes(collection), _content_hashes(collection), strict=True)
+    return [[group, content] if group else [content] for group, content in pairs]
+
+
+def _group_hashes(collection: Collection) -> list[str | None]:
+    """They are not keyed, since a split must not depend on the key; so they are never stored."""
+    groups = collection["group"]
+    hashes = {group: content_digest(f"group {group}".encode()) for group in set(groups) if group}
+    return [hashes.get(group) for group in groups]
 
 
 def _content_hashes(collection: Collection) -> list[str]:
     """Of each item's image, or without one its text. A placeholder is no copy of another, so each has its own."""
-    pairs = zip(collection[DIGEST], collection.texts, strict=True)
-    hashes = [digest or content_digest(text.encode()) for digest, text in pairs]
+    hashes = content_digests(collection)
     placeholders = np.flatnonzero(has_placeholder(collection))
     for row, item in zip(placeholders, collection.table["id"].take(placeholders).to_pylist(), strict=True):
         hashes[row] = content_digest(f"placeholder {item}".encode())
@@ -33,11 +37,12 @@ def _content_hashes(collection: Collection) -> list[str]:
 
 def leakage_groups(collection: Collection) -> np.ndarray:
     """(n,) a name shared by the items that must stay together: one group, and any copies of its images."""
-    hashes = identity_hashes(collection)
+    contents = _content_hashes(collection)
     together = DisjointSets[str]()
-    for keys in hashes:
-        together.join(keys[0], keys[-1])
-    return np.array([together.root(keys[0]) for keys in hashes])
+    for group, content in zip(_group_hashes(collection), contents, strict=True):
+        if group:
+            together.join(group, content)
+    return np.array([together.root(content) for content in contents])
 
 
 def find_leaks(collection: Collection, groups: np.ndarray | None = None) -> list[Problem]:
