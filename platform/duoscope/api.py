@@ -4,12 +4,13 @@ Any job setting is a keyword argument: `build("figures.csv", name="figures", svm
 """
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from duoscope.config.jobs.base import DataSettings
 from duoscope.config.settings import assign
 from duoscope.host.isolation import keeping_host_settings
 from duoscope.host.workspace import disk_errors
+from duoscope.results.inspection import Inspection
 from duoscope.results.jobs import BuildResult, TrainResult, TuneResult
 from duoscope.results.metrics import EmbedResult, EvaluateResult
 from duoscope.results.registry import IndexResult
@@ -19,22 +20,33 @@ if TYPE_CHECKING:
     from duoscope.workflows.jobs import JobResult
 
 
-def build(data: str | Path, name: str, **settings: Any) -> BuildResult:
+class Table(Protocol):
+    """A pandas or Polars DataFrame, or an Arrow table, with a manifest's columns."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+#: A collection: a folder, a zip or a manifest, on disk or in S3, or a table.
+Data = str | Path | Table
+
+
+def build(data: Data, name: str, **settings: Any) -> BuildResult:
     """Fit, evaluate and register a pipeline: features, SVMs, MLR weights and a search index."""
     return cast(BuildResult, run(None, kind="build", name=name, **_with_data(data, settings)))
 
 
-def train(data: str | Path, name: str, **settings: Any) -> TrainResult:
+def train(data: Data, name: str, **settings: Any) -> TrainResult:
     """Train, calibrate, evaluate and register a network: `train("scans", "retina", model="dual-stream")`."""
     return cast(TrainResult, run(None, kind="train", name=name, **_with_data(data, settings)))
 
 
-def tune(data: str | Path, name: str, space: str | Path, **settings: Any) -> TuneResult:
+def tune(data: Data, name: str, space: str | Path, **settings: Any) -> TuneResult:
     """Search a space of settings, and register the best: `tune("scans", "retina", "dual-stream-loss", trials=24)`."""
     return cast(TuneResult, run(None, kind="tune", name=name, space=str(space), **_with_data(data, settings)))
 
 
-def index(model: str | Path, data: str | Path | None = None, name: str | None = None, **settings: Any) -> IndexResult:
+def index(model: str | Path, data: Data | None = None, name: str | None = None, **settings: Any) -> IndexResult:
     """A new version with `model`'s classifiers: over `data`, or with `append=True` or `remove=ids`, over its own."""
     reference = str(model.absolute()) if isinstance(model, Path) else model
     return cast(IndexResult, run(None, kind="index", model=reference, name=name, **_with_data(data, settings)))
@@ -49,16 +61,20 @@ def run(job: str | Path | None, /, **settings: Any) -> "JobResult":
 
 
 @keeping_host_settings()
-def inspect(data: str | Path, **settings: Any) -> Any:
-    """What would be read from `data`, and every problem. `settings` are those of a job's `data`."""
+def inspect(data: Data, *, out: str | Path | None = None, force: bool = False, **settings: Any) -> Inspection:
+    """How `data` would be read, and every problem. `settings` are those of a job's `data`.
+
+    Args:
+        out: Write that reading as a job file. With `force`, it may replace a file that `inspect` did not write.
+    """
     from duoscope.workflows.apply.inspect import inspect
 
     with disk_errors():
-        return inspect(_data_settings(data, settings))
+        return inspect(_data_settings(data, settings), Path(out) if out else None, force=force)
 
 
 @keeping_host_settings()
-def embed(model: str | Path, data: str | Path, out: str | Path, *, force: bool = False, **settings: Any) -> EmbedResult:
+def embed(model: str | Path, data: Data, out: str | Path, *, force: bool = False, **settings: Any) -> EmbedResult:
     """Write the vectors of `data`'s items to the Parquet file `out`. `settings` are those of a job's `data`.
 
     Args:
@@ -70,7 +86,7 @@ def embed(model: str | Path, data: str | Path, out: str | Path, *, force: bool =
 
 
 @keeping_host_settings()
-def evaluate(model: str | Path, data: str | Path | None = None, **settings: Any) -> EvaluateResult:
+def evaluate(model: str | Path, data: Data | None = None, **settings: Any) -> EvaluateResult:
     """Metrics and a report on `data`'s test rows, or on the model's own, and on `topics` with their `qrels`."""
     from duoscope.config.jobs.evaluate import Evaluation
 
@@ -92,14 +108,24 @@ def load(model: str | Path, threshold: float | None = None) -> "Model":
     return load(model, threshold)
 
 
-def _data_settings(data: str | Path, settings: dict[str, Any]) -> DataSettings:
-    return DataSettings.parse(assign({"path": data}, settings))
+def _source_of(data: Data) -> dict[str, Any]:
+    """The settings that say where the data is. A table is saved in the workspace, where any process can read it."""
+    if isinstance(data, str | Path):
+        return {"path": data}
+    from duoscope.data.tables.in_memory import is_table, table_settings
+
+    with disk_errors():
+        return table_settings(data) if is_table(data) else {"path": data}
 
 
-def _with_data(data: str | Path | None, settings: dict[str, Any]) -> dict[str, Any]:
+def _data_settings(data: Data, settings: dict[str, Any]) -> DataSettings:
+    return DataSettings.parse(assign(_source_of(data), settings))
+
+
+def _with_data(data: Data | None, settings: dict[str, Any]) -> dict[str, Any]:
     """A job's settings as a tree. The argument `data` is the path, so the data's settings go by their own names."""
     if data is None:
         return assign({}, settings)
     of_the_data = {key: value for key, value in settings.items() if key in DataSettings.model_fields}
     of_the_job = {key: value for key, value in settings.items() if key not in of_the_data}
-    return assign({"data": {"path": data, **of_the_data}}, of_the_job)
+    return assign({"data": {**_source_of(data), **of_the_data}}, of_the_job)
