@@ -99,11 +99,12 @@ def test_slices_without_positions_go_by_number_and_repeated_scans_in_turn(tmp_pa
 
 
 def test_a_manifest_keeps_its_rows_and_may_name_a_series_by_its_folder(tmp_path):
-    write(tmp_path, series("one/") | series("two/", 2))
-    write(tmp_path, {"slices.csv": "image\none/a.dcm\none/b.dcm", "whole.csv": "image,label\none,sick\ntwo,well"})
+    write(tmp_path, series("one/") | series("two/", 2) | series("three/", 3))
+    write(tmp_path, {"slices.csv": "image\none/a.dcm\none/b.dcm"})
+    write(tmp_path, {"whole.csv": "image,label\none,sick\ntwo,well\nthree,well"})
     assert load(tmp_path / "slices.csv")["id"] == ["one/a.dcm", "one/b.dcm"]
     whole = load(tmp_path / "whole.csv")
-    assert whole["label"] == ["sick"] * 3 + ["well"] * 3
+    assert whole["label"] == ["sick"] * 3 + ["well"] * 6
     assert whole["image"][:3] == [f"{tmp_path}/one/{name}" for name in IN_ORDER] == frames_of(tmp_path / "one", "query")
 
 
