@@ -14,7 +14,7 @@ from PIL import Image
 from duoscope.config.search import DEFAULT_FUSION, SearchOptions
 from duoscope.data.collection import Collection
 from duoscope.data.images.decode import BadImage, ImageSource, Preprocessing, map_images
-from duoscope.data.inputs import Item, frames_of, gather_items, listed, volumes
+from duoscope.data.inputs import Given, Item, frames_of, gather_items, listed, volumes
 from duoscope.data.privacy.split_record import SplitRecord
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture
@@ -62,8 +62,10 @@ class Model(ABC):
     # What users call
 
     @keeping_host_settings()
-    def classify(self, *inputs: ImageSource | Sequence[ImageSource], text: str | None = None) -> list[Classification]:
-        """Label image files, folders, manifests, bytes or Pillow images. A volume's answer follows its frames'.
+    def classify(self, *inputs: Given, text: str | None = None) -> list[Classification]:
+        """Label image files, folders, manifests, bytes, Pillow images, NumPy arrays or a DataFrame's rows.
+
+        A volume's answer follows those of its frames.
 
         Args:
             text: The caption of a single image, or a text to classify by itself.
