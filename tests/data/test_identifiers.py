@@ -16,13 +16,15 @@ PERSONAL = """
     home_phone, Tel., address, PatientAddress, zip, postcode, E-Mail, contact_email, ReferringPhysicianName, physician,
     radiologist, OperatorsName, emergency_contact, next of kin, StudyInstanceUID, sop_uid, Nachname, Patientenname,
     Versichertennummer, Fallnummer, Straße, Prénom, Nom du patient, Téléphone, Apellidos, Nombre del paciente,
-    Dirección, Cognome, codice fiscale, achternaam, BSN, personnummer, ФИО, 姓名, 患者ID, 이름
+    Dirección, Cognome, codice fiscale, achternaam, BSN, personnummer, ФИО, 姓名, 患者ID, 이름,
+    referring_md, NameOfPhysiciansReadingStudy, Vor- und Nachname, medical_id, hosp_no
 """
 ORDINARY = """
     age, PatientAge, patient_sex, sex, gender, site, site_name, hospital, hospital_name, year, view, ViewPosition,
     PatientPosition, diagnosis, disease_name, finding, subretinal_fluid, cell_type, modality, scanner_name, model_name,
     birth_weight, radiologist_finding, physician_diagnosis, insurance, pT, grade, series_number, visit, icd_code,
-    laterality, body_part, manufacturer, source, license, family, reader, country, update, candidate, dataset_name
+    laterality, body_part, manufacturer, source, license, family, reader, country, update, candidate, dataset_name,
+    file_name, contact_lens, cell, record
 """
 
 

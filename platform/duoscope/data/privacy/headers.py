@@ -31,10 +31,11 @@ _PERSON = _any_of("""
     clinician radiologist pathologist ophthalmologist dermatologist cardiologist surgeon sonographer radiographer
     technician technologist nurse operator operators referrer provider consultant attending gp arzt ärztin hausarzt
     zuweiser untersucher befunder médecin docteur médico dottore arts huisarts läkare lekarz doktor пациент врач
-    患者 医生 医師 환자
+    husband wife examiner md 患者 医生 医師 환자
 """)
 _NAME = _any_of("""
-    name names nm surname forename initials vorname nachname familienname geburtsname nom prénom nombre apellido
+    name names nm fname lname mname alias surname forename initials vorname nachname familienname geburtsname
+    nom prénom nombre apellido
     apellidos nome cognome sobrenome naam voornaam achternaam namn förnamn efternamn navn fornavn etternavn efternavn
     imię nazwisko soyad soyadi isim имя фамилия отчество фио 姓名 氏名 名前 名字 이름 성명
 """)
@@ -43,16 +44,17 @@ _NUMBER = _any_of(
 )
 #: Words that may stand beside the others without changing what the column is.
 _FILLER = _any_of("""
-    first last middle full given family maiden sur fore nick legal preferred display real other birth pt pat f l m s n
+    first last middle full given family maiden sur fore nick legal preferred display real other birth pt pat s n
     the of and next emergency referring performing reading requesting ordering treating responsible primary reporting
     reader annotator rater reviewer user author staff child baby record local original source external internal anon
     de del do da du di des der van y e i famille naissance completo complet primer segundo behandelnder traitant
+    interpreting admitting consulting vor und
 """)
 _RECORD = _any_of("""
     pt pat record rec medicalrecord medrec mr chart emr ehr pacs ris insurance insurer insured member membership
     policy subscriber beneficiary medicare medicaid national nationalhealth health healthcard healthplan healthcare
     social tax citizen resident identity personal licence driverslicense account acct acc nhs chi fall akten kranken
-    dossier historia cartella fiscale
+    dossier historia cartella fiscale medical hosp ur registration
 """)
 _ANY_WORD = f"(?:{_PERSON}|{_NAME}|{_NUMBER}|{_FILLER})*"
 #: The whole header must be made of these words, which leaves `disease_name` and `patient_age` alone.
@@ -65,16 +67,17 @@ _PERSONAL_PART = _any_of("""
     postalcode zipcode postleitzahl codepostal códigopostal instanceuid studyuid seriesuid serialnumber
     versichertennummer versicherungsnummer versicherungsnr versichertennr sécuritésociale seguridadsocial
     codicefiscale personnummer fødselsnummer burgerservicenummer historiaclínica prontuário expediente courriel
+    nameofphysician physicianname patientname patientcity whatsapp deviceserial healthcard idcard
     nextofkin birthplace placeofbirth geburtsort tckimlik телефон адрес снилс паспорт полис 姓名 氏名 电话 電話
     地址 住所 住址 身份证 病历号 住院号 门诊号 患者番号 カルテ番号 전화 주소 주민등록
 """)
 #: These count only as words of their own: `fluid` is no `uid`.
 _PERSONAL_WORD = _any_of("""
     mrn ssn sin nino npi pid upn urn empi mpi uid uuid guid bsn cpr cpf dni nif nie curp pesel nir ipp nhc kvnr
-    svnr ahv aadhaar phone tel fax mail correo street strasse calle rue dirección zip plz cep wohnort
+    svnr ahv aadhaar uhid phone tel fax mail correo street strasse calle rue dirección zip plz cep wohnort
 """)
 #: These count only as the whole header: `cell_type` and `mobile_unit` are ordinary.
-_PERSONAL_ALONE = _any_of("mobile handy nhs nhi readby signedby reportedby referredby performedby")
+_PERSONAL_ALONE = _any_of("mobile handy nhs nhi readby createdby signedby reportedby referredby performedby")
 _DATE_PART = _any_of("""
     birthdate birthday dateofbirth datetime timestamp geburtsdatum geburtstag gebdat geboren naissance nacimiento
     nascita nascimento geboorte födelse fødsel urodzenia doğum datum fecha studydate examdate scandate visitdate
@@ -86,7 +89,8 @@ _VISIT = _any_of("""
     study studie series case visit encounter admission hadm stay episode exam examination order request specimen
     sample hospital clinic unit dicom scan report insurance untersuchung untersuchungs auftrags examen estudio
 """)
-_VISIT_NUMBER = f".*(?:{_VISIT}{_NUMBER}?|{_NUMBER}{_FILLER}*{_VISIT})"
+_BARE_NUMBER = _any_of("idnumber idno identifier record csn fin acc acct hn fileno cell")
+_VISIT_NUMBER = f".*(?:{_VISIT}{_NUMBER}?|{_NUMBER}{_FILLER}*{_VISIT})|{_BARE_NUMBER}"
 _PUBLIC = r"doi|pmid|pmcid|pubmedid|cuis?|(?:pub|publication|published)(?:date|on|at)?|datepublished"
 
 
