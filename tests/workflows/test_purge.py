@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from typer.testing import CliRunner
 
@@ -139,6 +140,16 @@ def test_a_version_under_another_key_is_named(monkeypatch):
     monkeypatch.setenv("DUOSCOPE_PATIENT_KEY", "another key of enough length")
     result = purge([], [FIRST], approve=lambda plan: False)
     assert result["other_key"] == ["clinic:1", "clinic:2"]
+
+
+def test_a_saved_dataframe_goes_only_if_it_has_the_patient(own_home, manifest):
+    rows = images_of(manifest)
+    duoscope.inspect(pa.Table.from_pylist(rows[4:8]))
+    of_others = list((own_home / "tables").iterdir())
+    duoscope.inspect(pa.Table.from_pylist(rows[:4]))
+    assert len(list((own_home / "tables").iterdir())) == 2
+    purge([], [FIRST])
+    assert list((own_home / "tables").iterdir()) == of_others
 
 
 def test_what_an_earlier_release_logged_and_reported_is_cleaned(own_home, manifest):

@@ -31,6 +31,7 @@ from duoscope.workflows.registry.maintenance import (
     stray_models,
 )
 from duoscope.workflows.registry.purge_runs import clean_runs
+from duoscope.workflows.registry.purge_tables import saved_tables_with
 
 #: In a catalogue's file name, marks the rows of a purge that has not ended.
 _UNFINISHED = "erasing"
@@ -71,7 +72,7 @@ def purge(
         cache_entries = _erase_cached(holdings, selection)
         runs = clean_runs(Redaction(selection.own_digests(), selection.ids(), selection.groups()), families)
         holdings.failed.update(runs.failed)
-        _remove_leftovers(holdings, changed=plan["versions"])
+        _remove_leftovers(holdings, selection, changed=plan["versions"])
         _rewrite_models(holdings, selection, changed=plan["versions"])
         _erase_from_catalogues(holdings, selection)
     return {
@@ -134,7 +135,7 @@ class _Holdings:
         if data:
             holdings.given = Path(data.path).name
             with suppress(EveryRowErased):  # by this very purge, before it was killed
-                holdings.add(holdings.given, catalogue_of(load_collection(data)))
+                holdings.add(holdings.given, catalogue_of(load_collection(data, needs_labels=False)))
         return holdings
 
     def add(self, model: str, catalogue: pa.Table) -> None:
@@ -217,10 +218,11 @@ def _erase_cached(holdings: _Holdings, selection: Selection) -> int:
     return count
 
 
-def _remove_leftovers(holdings: _Holdings, changed: dict[str, int]) -> None:
-    """Remove the copies of models that may hold the items: downloads, deleted versions and half-written files."""
+def _remove_leftovers(holdings: _Holdings, selection: Selection, changed: dict[str, int]) -> None:
+    """Remove what else may hold the items: downloads, deleted versions, half-written files and saved DataFrames."""
     unchanged = [stored for stored in holdings.models if stored.name not in changed]
-    for path in [*stray_models(unchanged), *scratch()]:
+    tables = saved_tables_with(selection.ids(), selection.groups())
+    for path in [*stray_models(unchanged), *scratch(), *tables]:
         with holdings.attempting(str(path)):
             remove(path)
     with holdings.attempting("a killed export"):
