@@ -12,6 +12,7 @@ import duoscope
 from duoscope import DuoscopeError
 from duoscope.cli.main import app
 from duoscope.data.privacy.catalogue import with_sources
+from duoscope.data.tables.in_memory import table_settings
 from duoscope.evaluation.report.document import Figure, Report, Section, Table
 from duoscope.host.workspace import job_lock
 from duoscope.tracking import registry
@@ -144,9 +145,9 @@ def test_a_version_under_another_key_is_named(monkeypatch):
 
 def test_a_saved_dataframe_goes_only_if_it_has_the_patient(own_home, manifest):
     rows = images_of(manifest)
-    duoscope.inspect(pa.Table.from_pylist(rows[4:8]))
+    table_settings(pa.Table.from_pylist(rows[4:8]))
     of_others = list((own_home / "tables").iterdir())
-    duoscope.inspect(pa.Table.from_pylist(rows[:4]))
+    table_settings(pa.Table.from_pylist(rows[:4]))
     assert len(list((own_home / "tables").iterdir())) == 2
     purge([], [FIRST])
     assert list((own_home / "tables").iterdir()) == of_others
