@@ -1,3 +1,3 @@
 """A cluster's nodes get the package without its metadata, so the version is kept here."""
 
-VERSION = "0.3.0"
+VERSION = "0.4.0"

@@ -18,7 +18,7 @@ from duoscope.config.settings import explain
 from duoscope.errors import DuoscopeError
 from duoscope.host.workspace import disk_errors, home, link_or_copy, workspace
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "duoscope.json"
 _ALWAYS_HASHED_BYTES = 2**20
 
