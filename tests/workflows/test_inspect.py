@@ -6,7 +6,12 @@ import pytest
 from PIL import Image
 
 import duoscope
+from duoscope.cli.main import app
+from duoscope.config.jobs.base import DataSettings
+from duoscope.data.load import read_collection
 from duoscope.storage import parallel_reads
+from duoscope.workflows.apply.inspect import inspect
+from duoscope.workflows.jobs import make_job
 from tests.data.samples import grey, saved, write
 from tests.support import write_rows
 
@@ -87,3 +92,39 @@ def test_users_text_stays_text_in_the_report(tmp_path):
 
 def test_different_patients_scans_are_not_near_duplicates(outside_data):
     assert duoscope.inspect(outside_data / "oct")["duplicates"] == {"exact": 0, "near": 0}
+
+
+@pytest.fixture
+def published(tmp_path):
+    """Bare names in two batch folders, with the label and the patient under headers of their own."""
+    images = {f"set/images_part_{n % 2}/scan{n}.png": saved(scene(n, (32, 32))) for n in range(48)}
+    rows = [{"code": f"scan{n}", "dx": "AB"[n // 24], "lesion_id": n // 2, "icd": f"C{n // 24}"} for n in range(48)]
+    return write_rows(write(tmp_path, images) / "set/table.csv", rows).parent
+
+
+def test_it_opens_with_how_the_data_was_read(published, capsys):
+    app(["inspect", str(published)], standalone_mode=False)
+    first, images, _, labels, groups, *_ = capsys.readouterr().out.splitlines()
+    assert first == "How it was read"
+    assert "'code' of table.csv" in images
+    assert "'dx'" in labels
+    assert "'lesion_id'" in groups
+
+
+def test_a_column_that_follows_from_the_class_is_no_problem(published):
+    found = duoscope.inspect(published)
+    assert (found["problems"], found["shortcuts"][0]["trait"]) == ([], "column icd")
+
+
+def test_the_job_file_reads_the_same_and_is_not_replaced_once_edited(published, tmp_path):
+    job = tmp_path / "job.yaml"
+    data = DataSettings(path=published)
+    inspect(data, job)
+    assert inspect(data, job)["settings"]["columns"] == {"image": "code", "label": "dx", "group": "lesion_id"}
+    assert read_collection(make_job({}, job).data).table.equals(read_collection(data).table)
+
+    job.write_text(job.read_text().replace("label: dx", "label: icd"))
+    assert duoscope.inspect(job)["labels"] == {"C0": 24, "C1": 24}
+    with pytest.raises(duoscope.DuoscopeError, match="already exists"):
+        inspect(data, job)
+    assert "label: icd" in job.read_text()

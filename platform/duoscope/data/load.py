@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 
-from duoscope.config.jobs.base import DataSettings
+from duoscope.config.jobs.base import DataSettings, as_option
 from duoscope.data.collection import Collection, Problem, normalise_label, refuse
 from duoscope.data.inference.labels import is_continuous
 from duoscope.data.inference.plan import Plan
@@ -32,7 +32,7 @@ def load_collection(data: DataSettings, *, needs_labels: bool = True) -> Collect
     plan, listed = read_planned(data, needs_labels=needs_labels)
     listed = without_erased(listed)
     _announce_reading(plan, listed)
-    refuse(listed.source, row_problems(listed), "Mend those rows.")
+    _refuse_bad_rows(listed)
 
     found = survey(listed, data.site)
     for note in found.collection.notes[len(listed.notes) :]:
@@ -116,6 +116,15 @@ def _announce_reading(plan: Plan, collection: Collection) -> None:
             notice(f"{evidence.topic.replace('_', ' ').capitalize()}: {evidence.finding}")
     for note in collection.notes:
         notice(note)
+
+
+def _refuse_bad_rows(collection: Collection) -> None:
+    problems = row_problems(collection)
+    mend = "Mend those rows."
+    if any("several labels" in problem.message for problem in problems):
+        mend = "Mend those rows, name a column with one label in data.columns.label, or for search alone give "
+        mend += as_option("data.columns.label", None)
+    refuse(collection.source, problems, mend)
 
 
 def _without_bad_rows(collection: Collection, problems: list[Problem], data: DataSettings) -> Collection:

@@ -66,7 +66,7 @@ class DataSettings(Settings):
     unlisted: bool | None = None
     """Whether the folder's images that the manifest does not list are items too."""
     caption_files: bool | None = None
-    """Whether `NAME.txt` is the caption of the image `NAME` beside it."""
+    """Whether `NAME.txt` is the caption of the image `NAME`."""
     include: Words = []
     """Globs. Only the images whose paths match one are read."""
     exclude: Words | None = None

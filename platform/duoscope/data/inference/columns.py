@@ -12,7 +12,7 @@ from duoscope.data.inference.labels import correspond
 from duoscope.data.inference.plan import Plan
 from duoscope.data.sources.finder import PathIndex, parts_of, without_first
 from duoscope.data.sources.locating import SAMPLE, is_written_in_full, sample_of_names
-from duoscope.data.sources.manifests import Manifest
+from duoscope.data.sources.manifests import Manifest, headers_in
 from duoscope.data.sources.paths import is_split
 from duoscope.data.sources.read import chosen_columns
 from duoscope.data.sources.source import HEADERS, Source
@@ -29,6 +29,14 @@ def documented_headers(plan: Plan, grid: Grid, column: Column) -> list[str]:
     return [grid.header[position] for position in find_positions(grid, column, HEADERS, chosen_columns(plan.data))]
 
 
+def respell_choices(plan: Plan, manifest: Manifest) -> None:
+    """Write the user's headers as the table has them, for the rules that follow. One that it lacks is refused."""
+    for column, choice in plan.data.columns.items():
+        headers = headers_in(manifest.grid, choice) if column != "record" else []
+        if headers:
+            plan.set_column(column, headers if len(headers) > 1 else headers[0])
+
+
 def has_full_paths(plan: Plan, manifest: Manifest) -> bool:
     """Whether the image column is known and leads straight to files, so that no folder need be listed."""
     grid = manifest.grid
@@ -42,19 +50,31 @@ def has_full_paths(plan: Plan, manifest: Manifest) -> bool:
 
 def columns_naming_images(source: Source, grid: Grid) -> list[str]:
     """The headers whose values name the most images, or else whose rows each name a folder of images."""
-    samples = {header: sample_of_names(grid[header]) for header in visible_headers(grid)}
+    never = {grid.header[at] for name in ("label", "split") for at in find_positions(grid, name, HEADERS, {})}
+    samples = {header: sample_of_names(grid[header]) for header in visible_headers(grid) if header not in never}
+    documented = [grid.header[position] for position in find_positions(grid, "image", HEADERS, {})]
+
+    def naming_folders(headers: Sequence[str]) -> dict[str, int]:
+        counts = {header: _files_named(source.finder.folders, samples[header]) for header in headers}
+        return {header: count for header, count in counts.items() if 2 * count > len(set(samples[header]))}
+
     scores = {header: _files_named(source.finder.files, sample) for header, sample in samples.items()}
-    for header in scores:
-        # A patient's number may happen to name a file, but a column of images names a file for nearly every image.
-        is_number = all(value.isdecimal() for value in samples[header])
-        if is_number and 2 * count_distinct(grid[header]) < min(len(grid), len(source.image_listing.images)):
+    for header, sample in samples.items():
+        # A grade or a patient's number may happen to name a file, but a column of images names nearly all of them.
+        is_short = not all(map(_is_distinctive, sample))
+        if is_short and 2 * count_distinct(grid[header]) < min(len(grid), len(source.image_listing.images)):
             scores[header] = 0
+    if documented and not any(scores[header] for header in documented):
+        scores = naming_folders(documented) or scores
     if not any(scores.values()):
-        unique = [header for header in samples if count_distinct(grid[header]) == len(grid) > 2]
-        scores = {header: _files_named(source.finder.folders, samples[header]) for header in unique}
-        scores = {header: score for header, score in scores.items() if 2 * score > len(samples[header])}
+        scores = naming_folders([header for header in samples if count_distinct(grid[header]) == len(grid) > 2])
     best = max(scores.values(), default=0)
     return [header for header, score in scores.items() if score > 0.9 * best]
+
+
+def _is_distinctive(value: str) -> bool:
+    """Whether a file of this name is no coincidence."""
+    return len(value) > 4 and not value.isdecimal()
 
 
 def _files_named(index: PathIndex, values: Sequence[str]) -> int:
@@ -63,8 +83,7 @@ def _files_named(index: PathIndex, values: Sequence[str]) -> int:
     dropped = index.folders_to_drop(distinct)
     found = [index.ending_in(without_first(parts_of(value), dropped)) for value in distinct]
     count = len({paths[0] for paths in found if paths})
-    is_distinctive = all(len(value) > 4 and not value.isdecimal() for value in distinct)
-    return count if is_distinctive or count >= 0.8 * len(distinct) else 0
+    return count if all(map(_is_distinctive, distinct)) or count >= 0.8 * len(distinct) else 0
 
 
 def find_image_column(plan: Plan, manifest: Manifest) -> None:
@@ -79,8 +98,9 @@ def find_image_column(plan: Plan, manifest: Manifest) -> None:
         return
     naming = _likeliest(columns_naming_images(manifest.source, grid), documented)
     if len(naming) > 1 and not _name_the_same_files(manifest.source, grid, naming):
-        options = " or ".join(as_option("data.columns.image", header) for header in naming)
-        raise DuoscopeError(f"{grid.source}: several columns name images, and an item has one. Choose with {options}")
+        lines = [f"  {as_option('data.columns.image', choice)}" for choice in (naming, *naming)]
+        opening = f"{grid.source}: several columns name images. Read an item for each, or choose one:"
+        raise DuoscopeError("\n".join([opening, *lines]))
     if naming:
         plan.set_column("image", naming[0])
     elif documented and _are_phrases(grid[documented[0]]):
@@ -123,7 +143,7 @@ def find_text_column(plan: Plan, manifest: Manifest) -> None:
     if not plan.is_open("caption") or "caption" in named.columns:
         return
     grid = manifest.grid
-    free = [header for header in visible_headers(grid) if header in named.columns and header not in named.headers]
+    free = named.others
     nested = [header for header in free if "." in header and plain(header.rpartition(".")[2]) == "caption"]
     phrases = [
         header

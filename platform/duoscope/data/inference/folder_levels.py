@@ -3,9 +3,10 @@
 The levels are looked at from the top. Each that is no class is stepped over, until one is or none is left.
 """
 
+import glob
 import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -41,6 +42,8 @@ class FolderRoles:
     label: PathRule | None = None
     split: PathRule | None = None
     group: PathRule | None = None
+    #: Patterns for the levels below the classes that could be finer classes, from the top down.
+    finer_labels: list[str] = field(default_factory=list)
     #: The names that `label` finds.
     classes: set[str] = field(default_factory=set)
     #: Whether `group` is taken as it is, however few groups it gives a class.
@@ -87,6 +90,10 @@ class _Level:
         """A pattern that finds the name of a folder on this level, or `depth` levels below it."""
         return f"{self.above}{f'{_ANY}/' * depth}({expression})/"
 
+    def has_words_at(self, depth: int) -> bool:
+        """Whether the folders `depth` levels down could be classes."""
+        return folder_names.are_words({folder[depth] for folder in self.folders if len(folder) > depth})
+
     def step_over(self, names: set[str] | None = None) -> None:
         """Go down a level in the folders with these `names`, or in all."""
         stepped = [bool(folder) and (names is None or folder[0] in names) for folder in self.folders]
@@ -125,8 +132,14 @@ def find_folder_roles(source: Source, paths: Iterable[str | None]) -> FolderRole
         elif folder_names.are_batches(names):
             roles.not_classes = f"the folders {examples(names)} are batches, not classes"
             level.step_over()
+        elif folder_names.are_categories(level.folders):
+            _refuse_splits_further_down(source, level)
+            level.step_over()
+            while all(len(folder) > 1 for folder in level.folders) and level.has_words_at(1):
+                level.step_over()  # below categories, the finest folders are the classes
         else:
             _refuse_splits_further_down(source, level)
+            _refuse_second_copy(source, level)
             _take_as_classes_or_patients(roles, level, source)
             break
     return roles
@@ -150,7 +163,7 @@ def _has_splits_below(source: Source, level: _Level) -> bool:
         raise DuoscopeError(
             f"{source.images_root} seems to hold several collections, each with its own splits: "
             f"{', '.join(sorted(level.names))}. Give the path of one, which may lead into a zip, or choose it with "
-            f"{as_option('data.include', f'/{first}')}"
+            f"{as_option('data.include', _glob_of(first))}"
         )
     return True
 
@@ -159,11 +172,35 @@ def _refuse_splits_further_down(source: Source, level: _Level) -> None:
     for position, folder in enumerate(level.folders):
         depth = next((depth for depth in range(1, len(folder) - 1) if is_split(folder[depth])), None)
         if depth is not None:
-            holder = _path_to(level, position, depth)
+            option = as_option("data.include", _glob_of(_path_to(level, position, depth)))
             raise DuoscopeError(
                 f"{source.images_root} has splits further down, as in {posixpath.dirname(level.images[position])}, and "
-                f"other images beside them. Read those splits alone with {as_option('data.include', f'/{holder}')}"
+                f"other images beside them. Read those splits alone with {option}"
             )
+
+
+def _refuse_second_copy(source: Source, level: _Level) -> None:
+    """Archives often hold their classes twice: once at the top, and once in a folder beside those."""
+    children = defaultdict(set)
+    for folder in level.folders:
+        if len(folder) > 1:
+            children[folder[0]].add(folder[1])
+    names = level.names
+    for position, folder in enumerate(level.folders):
+        if (
+            len(folder) > 1
+            and len(names) == len(children[folder[0]]) + 1 > 2
+            and children[folder[0]] == names - {folder[0]}
+        ):
+            copy = _path_to(level, position, depth=1)
+            raise DuoscopeError(
+                f"{source.images_root} seems to hold its classes twice: {copy} has the same folders as those beside "
+                f"it. Leave it out with {as_option('data.exclude', _glob_of(copy))}"
+            )
+
+
+def _glob_of(folder: str) -> list[str]:
+    return [f"/{glob.escape(folder)}"]
 
 
 def _path_to(level: _Level, position: int, depth: int) -> str:
@@ -197,6 +234,8 @@ def _take_as_classes_or_patients(roles: FolderRoles, level: _Level, source: Sour
     else:
         _take_as_classes(roles, level)
         _find_patients_below(roles, level)
+        depths = range(1, min(map(len, level.folders)))
+        roles.finer_labels = [level.capturing(depth=depth) for depth in depths if level.has_words_at(depth)]
 
 
 def _are_named_for_patients(level: _Level, source: Source) -> bool:

@@ -1,7 +1,7 @@
 """What the folders on one level of a tree are, by their names: classes, splits, batches or patients."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 from duoscope.data.inference import vocabulary
@@ -125,6 +125,41 @@ def _without_patient_word(prefix: str) -> str:
     """`tumour_case` is the class `tumour`. `case` alone, beside `control`, is a class."""
     match = re.fullmatch(r"(.+?)[ _-]+([A-Za-z]+)", prefix)
     return match[1] if match and match[2].lower() in vocabulary.PATIENT else prefix
+
+
+def are_words(names: Collection[str]) -> bool:
+    """Whether folders could be classes: there are several, and they are no ids, batches, splits, views or `images`."""
+    if len(names) < 2 or are_ids(names) or are_batches(names) or not all(map(is_class_name, names)):
+        return False
+    if all(vocabulary.VIEW.issuperset(words_of(name)) for name in names):
+        return False
+    return 2 * sum(bool(re.search(r"\d", name)) for name in names) <= len(names)
+
+
+def are_categories(folders: Sequence[Folder]) -> bool:
+    """Whether the folders on this level only gather classes, or are collections that each have the same classes."""
+    if not all(len(folder) > 1 for folder in folders) or not are_words({folder[1] for folder in folders}):
+        return False
+    children = defaultdict(set)
+    for folder in folders:
+        children[folder[0]].add(folder[1])
+    if _has_a_common_class(children):
+        return False
+    gathering = vocabulary.CATEGORY | vocabulary.SOURCE
+    if all(not gathering.isdisjoint(words_of(name)) for name in children):
+        return True
+    if all(len(below) > 1 and _begin_with(name, below) for name, below in children.items()):  # `lung/lung_aca`
+        return True
+    first, *others = children.values()
+    return all(below == first for below in others) and (_has_a_common_class(first) or len(first) >= 5)
+
+
+def _has_a_common_class(names: Collection[str]) -> bool:
+    return any(not vocabulary.COMMON_CLASS.isdisjoint(words_of(name)) for name in names)
+
+
+def _begin_with(parent: str, children: Collection[str]) -> bool:
+    return all(words_of(child)[:1] == words_of(parent)[:1] for child in children)
 
 
 def are_common_classes(names: Collection[str]) -> bool:

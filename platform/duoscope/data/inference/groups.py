@@ -13,12 +13,13 @@ import numpy as np
 from duoscope.data.inference import file_names, vocabulary
 from duoscope.data.inference.folder_levels import FolderRoles, PathRule
 from duoscope.data.inference.plan import Plan
+from duoscope.data.sources.locating import Located
 from duoscope.data.sources.manifests import Manifest
 from duoscope.data.sources.paths import find_in_paths
 from duoscope.data.sources.source import Source
-from duoscope.data.tables.columns import visible_headers
-from duoscope.data.tables.grid import Texts, codes_of, count_distinct, empty_column, texts, value_counts
-from duoscope.data.tables.headers import as_list, plain
+from duoscope.data.tables.delimited import UNNAMED
+from duoscope.data.tables.grid import Grid, Texts, codes_of, count_distinct, empty_column, texts, value_counts
+from duoscope.data.tables.headers import as_list, plain, words_of
 
 _ID = "(id|ids|uid|uuid|instanceuid|no|nr|num|number|idx|index|code|key|name|identifier|hash)"
 #: Plain headers that name a group: the person first, then the article, then what belongs to one person.
@@ -50,35 +51,76 @@ def can_be_split(groups: Texts, labels: Texts, *, is_certain: bool) -> bool:
 
 
 def is_group_header(header: str) -> bool:
-    return plain(header) == "group" or any(tier.fullmatch(plain(header)) for tier in _HEADER_TIERS)
+    return _tier_of(header) is not None
 
 
-def find_group_column(plan: Plan, manifest: Manifest) -> None:
+def _tier_of(header: str) -> int | None:
+    name = plain(header.rpartition(".")[2])
+    return next((tier for tier, expression in enumerate(_HEADER_TIERS) if expression.fullmatch(name)), None)
+
+
+def find_group_column(plan: Plan, manifest: Manifest, roles: FolderRoles) -> None:
     """Choose a column such as `lesion_id` or `pmcid`, where no header is a documented one."""
     named = manifest.columns(plan.data)
-    if not plan.is_open("group"):
-        return
-    if "group" in named.columns:
+    if "group" in named.columns and plan.is_open("group"):
         _qualify_restarting_numbers(plan, manifest)
+    if "group" in named.columns or not plan.may_find("group"):
         return
     grid = manifest.grid
     labels = named.columns.get("label", empty_column(len(grid)))
-    free = [header for header in visible_headers(grid) if header in named.columns and header not in named.headers]
-    for tier, expression in enumerate(_HEADER_TIERS):
-        headers = [header for header in free if expression.fullmatch(plain(header.rpartition(".")[2]))]
-        for header in sorted(headers, key=lambda each: count_distinct(grid[each])):
-            cells = grid[header]
-            repeats = count_distinct(cells) < len(cells) - cells.null_count
-            is_certain = tier < 2 or plain(header).endswith("id")
-            if (repeats or tier == 0) and can_be_split(cells, labels, is_certain=is_certain):
-                plan.set_column("group", header)
-                plan.guess("groups", f"the column '{header}'")
-                return
-    if manifest.located(plan.data).has_several_a_row:
-        is_one_column = len(as_list(plan.data.columns.get("image"))) < 2
-        key = named.headers.get("id") or (named.headers["image"] if is_one_column else plan.data.columns["image"])
-        plan.set_column("group", as_list(key)[0] if len(as_list(key)) == 1 else key)
-        plan.guess("groups", "the rows, each of which names several images")
+    located = manifest.located(plan.data)
+    header = next(_splittable_headers(grid, named.others, labels), None)
+    if header:
+        choice = [header]
+        finding = f"the column '{header}'"
+    elif located.has_several_a_row:
+        choice = named.headers.get("id") or as_list(plan.data.columns.get("image")) or named.headers["image"]
+        finding = "the rows, each of which names several images"
+    else:
+        return
+    is_a_person = header is not None and _tier_of(header) == 0
+    if is_a_person or not _paths_have_coarser_patients(manifest, located, grid[choice[0]], labels, roles):
+        plan.set_column("group", choice[0] if len(choice) == 1 else choice)
+        plan.guess("groups", finding)
+
+
+def _splittable_headers(grid: Grid, headers: Sequence[str], labels: Texts) -> Iterator[str]:
+    """The headers that could be the group: by their tier, then any other id, and within each the coarsest first."""
+    last = len(_HEADER_TIERS)
+    tiers = {
+        header: last if _tier_of(header) is None and _is_some_id(header) else _tier_of(header) for header in headers
+    }
+    ranked = sorted((tier, count_distinct(grid[header]), header) for header, tier in tiers.items() if tier is not None)
+    for tier, distinct, header in ranked:
+        cells = grid[header]
+        repeats = distinct < len(cells) - cells.null_count
+        is_certain = tier < 2 or (tier < last and plain(header).endswith("id"))
+        # An unnamed column of a few values is more likely the images' source.
+        is_fine_enough = tier < last or distinct >= min(len(cells) / 10, 50)
+        if (repeats or tier == 0) and is_fine_enough and can_be_split(cells, labels, is_certain=is_certain):
+            yield header
+
+
+def _is_some_id(header: str) -> bool:
+    """Such as `Proband_ID`, or a column of a table without a header. A source's, a class's or a box's id is not."""
+    words = words_of(header)
+    other_things = vocabulary.SOURCE | vocabulary.LABEL | vocabulary.BATCH | vocabulary.CONTAINER | {"rad", "box"}
+    return header.startswith(UNNAMED) or (words[-1:] == ["id"] and other_things.isdisjoint(words))
+
+
+def _paths_have_coarser_patients(
+    manifest: Manifest, located: Located, groups: Texts, labels: Texts, roles: FolderRoles
+) -> bool:
+    """Whether the paths clearly name patients, of whom the column's studies or lesions are only parts."""
+    if manifest.grid.embedded:
+        return False
+    positions = np.array(located.positions, int)
+    rule = _best_path_rule(manifest.source, located.paths, labels.take(positions), roles)
+    if rule is None or not rule.is_certain:
+        return False
+    patients = texts(find_in_paths(rule.pattern, located.paths))
+    own = groups.take(positions)
+    return not patients.null_count and count_distinct(patients) < count_distinct(own)
 
 
 def _qualify_restarting_numbers(plan: Plan, manifest: Manifest) -> None:
@@ -94,41 +136,45 @@ def _qualify_restarting_numbers(plan: Plan, manifest: Manifest) -> None:
         return
     if not all(value.isdecimal() for value in value_counts(groups)):
         return
-    for header in visible_headers(manifest.grid):
-        cells = manifest.grid[header]
-        if header not in named.columns or header in named.headers or not 1 < count_distinct(cells) <= 20:
-            continue
-        if value_counts(cells).keys() != value_counts(named.columns["label"]).keys() or cells.equals(
-            named.columns["label"]
-        ):
-            continue
-        numbers = defaultdict(set)
-        for path, diagnosis, number in zip(located.paths, cells.to_pylist(), groups.to_pylist(), strict=True):
-            if f"/{diagnosis}/{number}/" not in f"/{path}":
-                return
-            numbers[diagnosis].add(int(number))
-        if all(each == set(range(1, len(each) + 1)) for each in numbers.values()):
+    labels = named.columns["label"]
+    classes = value_counts(labels).keys()
+    for header in named.others:
+        diagnoses = manifest.grid[header]
+        has_the_classes = count_distinct(diagnoses) == len(classes) and value_counts(diagnoses).keys() == classes
+        if has_the_classes and not diagnoses.equals(labels) and _start_afresh(located.paths, diagnoses, groups):
             patient = named.headers["group"][0]
             plan.set_column("group", [header, patient])
             plan.guess("groups", f"the columns '{header}' and '{patient}', since the numbers start afresh in each")
-        return
+            return
+
+
+def _start_afresh(paths: Sequence[str | None], diagnoses: Texts, patients: Texts) -> bool:
+    numbers = defaultdict(set)
+    for path, diagnosis, patient in zip(paths, diagnoses.to_pylist(), patients.to_pylist(), strict=True):
+        if f"/{diagnosis}/{patient}/" not in f"/{path}":
+            return False
+        numbers[diagnosis].add(int(patient))
+    return all(found == set(range(1, len(found) + 1)) for found in numbers.values())
 
 
 def find_groups_in_paths(
     plan: Plan, source: Source, paths: Sequence[str | None], labels: Texts, roles: FolderRoles
 ) -> None:
-    """Take the first rule about folders and file names whose groups can be split."""
+    """Set `group_pattern`. It is only a guess, so DICOM's own patient ids overrule it."""
+    rule = _best_path_rule(source, paths, labels, roles)
+    if rule:
+        plan.set(group_pattern=rule.pattern, dicom_groups=plan.data.dicom_groups is not False)
+        plan.guess("groups", rule.finding)
+
+
+def _best_path_rule(source: Source, paths: Sequence[str | None], labels: Texts, roles: FolderRoles) -> PathRule | None:
+    """The first rule about folders and file names whose groups can be split."""
     present = list(filter(None, paths))
-    if not present:
-        return
-    for rule, is_settled in _path_rules(source, present, labels, roles):
+    for rule, is_settled in _path_rules(source, present, labels, roles) if present else ():
         found = find_in_paths(rule.pattern, paths)
         if any(found) and (is_settled or can_be_split(texts(found), labels, is_certain=rule.is_certain)):
-            plan.set(group_pattern=rule.pattern)
-            if plan.data.dicom_groups is None:
-                plan.set(dicom_groups=True)
-            plan.guess("groups", rule.finding)
-            return
+            return rule
+    return None
 
 
 def _path_rules(

@@ -1,8 +1,10 @@
 """Finding the label in a table whose header does not say `label`."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+import posixpath
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +12,11 @@ import pyarrow.compute as pc
 
 from duoscope.config.jobs.base import as_option
 from duoscope.data.inference import vocabulary
+from duoscope.data.inference.groups import is_group_header
 from duoscope.data.inference.plan import Plan
 from duoscope.data.sources.manifests import NO, YES, Manifest
-from duoscope.data.tables.columns import NamedColumns, visible_headers
+from duoscope.data.tables.columns import NamedColumns
+from duoscope.data.tables.delimited import UNNAMED
 from duoscope.data.tables.grid import Grid, Texts, codes_of, count_distinct, value_counts
 from duoscope.data.tables.headers import as_list, plain, words_of
 from duoscope.errors import DuoscopeError
@@ -41,9 +45,12 @@ class Candidate:
         return f"the one-hot columns {', '.join(self.choice)}"
 
     def describe(self) -> str:
-        shown = ", ".join(f"{value[:30]} {count:,}" for value, count in list(self.counts.items())[:6])
-        more = f" and {len(self.counts) - 6:,} more" if len(self.counts) > 6 else ""
-        return f"  {shown}{more}: {as_option('data.columns.label', self.choice)}"
+        return f"  {describe_counts(self.counts)}: {as_option('data.columns.label', self.choice)}"
+
+
+def describe_counts(counts: dict[str, int]) -> str:
+    shown = ", ".join(f"{value[:30]} {count:,}" for value, count in list(counts.items())[:6])
+    return f"{shown} and {len(counts) - 6:,} more" if len(counts) > 6 else shown
 
 
 def is_continuous(values: Sequence[str]) -> bool:
@@ -76,8 +83,12 @@ def is_named_like_a_label(header: str) -> bool:
     return not vocabulary.LABEL.isdisjoint([*words, plain(header)])
 
 
-def label_candidates(grid: Grid, headers: Sequence[str]) -> list[Candidate]:
-    """Those of the `headers` that could be the label, the likely ones first."""
+def label_candidates(grid: Grid, headers: Sequence[str], name: str = "") -> list[Candidate]:
+    """Those of the `headers` that could be the label, the likely ones first.
+
+    Args:
+        name: The table's own. The only candidate is likely in a table named for its labels, or without a header.
+    """
     few_valued = [header for header in headers if count_distinct(grid[header]) <= _MOST_CLASSES]
     counts = {header: value_counts(grid[header]) for header in few_valued}
     one_hot = _one_hot_run(
@@ -87,6 +98,8 @@ def label_candidates(grid: Grid, headers: Sequence[str]) -> list[Candidate]:
     for header, counted in counts.items():
         if (not one_hot or header not in one_hot.choice) and _could_be_classes(header, counted):
             candidates.append(Candidate(header, counted, is_named_like_a_label(header)))
+    if len(candidates) == 1 and (re.search(r"(?i)label|truth|diagnos", name) or UNNAMED in candidates[0].choice):
+        return [replace(candidates[0], is_likely=True)]
     return sorted(candidates, key=lambda candidate: not candidate.is_likely)
 
 
@@ -95,8 +108,8 @@ def _is_fact(header: str) -> bool:
     return not is_named_like_a_label(header) and not vocabulary.METADATA.isdisjoint(words)
 
 
-def _is_yes_or_no(counts: dict[str, int]) -> bool:
-    return bool(counts) and all(value.lower() in YES + NO for value in counts)
+def _is_yes_or_no(values: Collection[str]) -> bool:
+    return bool(values) and all(value.lower() in YES + NO for value in values)
 
 
 def _could_be_classes(header: str, counts: dict[str, int]) -> bool:
@@ -107,6 +120,8 @@ def _could_be_classes(header: str, counts: dict[str, int]) -> bool:
         return False
     if is_named_like_a_label(header):
         return len(counts) <= max(filled / 2, 10)
+    if is_group_header(header) or (len(counts) > 4 and 4 * len(counts) > filled):  # patients, rather than classes
+        return False
     numbers = _as_numbers(list(counts))
     if numbers and (len(numbers) > _MOST_UNNAMED_NUMBERS or not all(number.is_integer() for number in numbers)):
         return False
@@ -139,41 +154,67 @@ def correspond(first: Texts, second: Texts) -> bool:
     return pairs == len(np.unique(codes[:, 0])) == len(np.unique(codes[:, 1])) > 1
 
 
-def find_label_column(plan: Plan, manifest: Manifest, folder_labels: Texts | None) -> None:
+def find_label_column(plan: Plan, manifest: Manifest, folder_levels: Sequence[Texts]) -> None:
     """Use the only candidate, or stop and list them.
 
     A column that merely has few values is not taken over class folders, nor where the items have text to be searched.
 
     Args:
-        folder_labels: Each row's class folder, if the images are in class folders.
+        folder_levels: If the images are in class folders, each row's class folder, and then any finer ones.
     """
     named = manifest.columns(plan.data)
     if not plan.is_open("label") or "label" in named.columns:
         return
     grid = manifest.grid
-    free = [header for header in visible_headers(grid) if header in named.columns and header not in named.headers]
-    candidates = [
-        each for each in label_candidates(grid, free) if each.is_likely or _is_one_an_image(each, grid, named)
-    ]
-    likely = [candidate for candidate in candidates if candidate.is_likely]
+    found = label_candidates(grid, named.others, name=posixpath.basename(manifest.tables[0]))
+    candidates = [each for each in found if each.is_likely or _is_one_an_image(each, grid, named)]
+    contenders = _contenders(grid, candidates)
     was_joined_for_text = plan.data.join != plan.given.join
     has_text = ("caption" in named.columns or "title" in named.columns) and not was_joined_for_text
-    if folder_labels is not None:
-        singles = [grid[candidate.choice] for candidate in likely if isinstance(candidate.choice, str)]
-        if len(likely) != 1 or any(correspond(cells, folder_labels) for cells in singles):
-            return
-    contenders = likely or ([] if has_text else candidates)
-    if len(contenders) == 2 and all(isinstance(each.choice, str) for each in contenders):
-        contenders = _without_numbered_twin(grid, contenders)
+    if folder_levels:
+        contenders = _beside_class_folders(plan, grid, contenders, folder_levels)
+    elif not contenders and not has_text:
+        contenders = candidates
+
     if len(contenders) == 1:
         plan.set_column("label", contenders[0].choice)
-        plan.guess("labels", f"{contenders[0].name}, the only candidate")
+        plan.guess("labels", f"{contenders[0].name}, the best candidate")
     elif contenders and plan.needs_labels:
-        raise DuoscopeError(
-            _choices(f"{grid.source} has no `label` column, and several could be the label.", candidates)
-        )
-    elif plan.needs_labels:
-        _note_no_label(plan, grid, candidates, free)
+        opening = f"{grid.source} has no `label` column, and several could be the label."
+        raise DuoscopeError(_choices(opening, candidates))
+    elif plan.needs_labels and not folder_levels:
+        _note_no_label(plan, grid, candidates, named.others)
+
+
+def _contenders(grid: Grid, candidates: Sequence[Candidate]) -> list[Candidate]:
+    """The likely candidates. One finding among several, such as `No Finding`, is no likelier than the others."""
+    likely = [candidate for candidate in candidates if candidate.is_likely]
+    findings = [each for each in candidates if _is_yes_or_no(each.counts.keys() - {"-1", "-1.0"})]
+    if len(likely) == 1 and likely[0] in findings and len(findings) > 2 and plain(str(likely[0].choice)) != "target":
+        return findings
+    if len(likely) == 2 and all(isinstance(each.choice, str) for each in likely):
+        return _without_numbered_twin(grid, likely)
+    return likely
+
+
+def _beside_class_folders(
+    plan: Plan, grid: Grid, contenders: list[Candidate], folder_levels: Sequence[Texts]
+) -> list[Candidate]:
+    """The one column to take in place of the class folders, or none: a doubt about it does not block them."""
+
+    def matching(level: Texts) -> list[Candidate]:
+        return [each for each in contenders if isinstance(each.choice, str) and correspond(grid[each.choice], level)]
+
+    if matching(folder_levels[0]):
+        return []
+    for level in reversed(folder_levels[1:]):
+        if matching(level):
+            return matching(level)[:1]
+    if len(contenders) > 1:
+        lines = [candidate.describe() for candidate in contenders[:_MOST_LISTED]]
+        plan.notes.append("\n".join(["The folders are the labels. The table could give others:", *lines]))
+        return []
+    return contenders
 
 
 def _is_one_an_image(candidate: Candidate, grid: Grid, named: NamedColumns) -> bool:

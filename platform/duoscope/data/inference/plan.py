@@ -50,6 +50,11 @@ class Plan:
         """Whether nothing says yet where `column` comes from."""
         return column not in self.data.columns and not self.pattern_of(column)
 
+    def may_find(self, column: Column) -> bool:
+        """Whether `column` is open, or only a rule has set aside the header that it would have had."""
+        was_set_aside = self.is_unset(column) and column not in self.given.columns and not self.pattern_of(column)
+        return self.is_open(column) or was_set_aside
+
     def is_unset(self, column: Column) -> bool:
         return column in self.data.columns and not self.data.columns[column]
 

@@ -23,7 +23,7 @@ from duoscope.data.sources.manifests import Manifest
 from duoscope.data.sources.paths import find_in_paths
 from duoscope.data.sources.read import Items, complete, read_items, read_manifest_items
 from duoscope.data.sources.source import Source
-from duoscope.data.tables.grid import Texts, texts
+from duoscope.data.tables.grid import Texts, count_distinct, texts
 from duoscope.data.tables.read import read_text
 from duoscope.errors import DuoscopeError
 
@@ -127,6 +127,7 @@ def _read_layout(plan: Plan, source: Source) -> _Reading:
 
 def _read_manifest(plan: Plan, source: Source) -> _Reading:
     manifest = Manifest(source, plan.data)
+    columns.respell_choices(plan, manifest)
     has_full_paths = columns.has_full_paths(plan, manifest)
     if not source.is_folder and not has_full_paths and not plan.is_unset("image"):
         pass_over_masks(plan.copy() if _lists_no_images(plan, manifest) else plan, source)
@@ -142,10 +143,10 @@ def _read_manifest(plan: Plan, source: Source) -> _Reading:
         source, source.selected_images(plan.data) if source.is_folder else located.paths if has_paths else []
     )
     labels.find_label_column(
-        plan, manifest, _class_folders_of_rows(manifest, plan, roles) if takes_from_folders else None
+        plan, manifest, _folder_levels_of_rows(manifest, plan, roles) if takes_from_folders else []
     )
     labels.find_uncertain_label(plan, manifest)
-    groups.find_group_column(plan, manifest)
+    groups.find_group_column(plan, manifest, roles)
     layout.settle_unlisted(plan, manifest, roles)
     layout.state_columns(plan, manifest)
     return _Reading(plan, read_manifest_items(manifest, plan.data), roles, takes_from_folders)
@@ -163,13 +164,16 @@ def _roles_or_none(source: Source, paths: Sequence[str | None]) -> FolderRoles:
         return FolderRoles()
 
 
-def _class_folders_of_rows(manifest: Manifest, plan: Plan, roles: FolderRoles) -> Texts | None:
-    """For each row of the manifest, the class folder of its image. None if the images are in no class folders."""
+def _folder_levels_of_rows(manifest: Manifest, plan: Plan, roles: FolderRoles) -> list[Texts]:
+    """For each row of the manifest, its image's class folder, and then its folder on each finer level."""
     if not roles.label or not roles.has_classes:
-        return None
+        return []
     located = manifest.located(plan.data)
-    by_row = dict(zip(located.positions, find_in_paths(roles.label.pattern, located.paths), strict=True))
-    return texts(map(by_row.get, range(len(manifest.grid))))
+    levels = []
+    for pattern in (roles.label.pattern, *roles.finer_labels):
+        by_row = dict(zip(located.positions, find_in_paths(pattern, located.paths), strict=True))
+        levels.append(texts(map(by_row.get, range(len(manifest.grid)))))
+    return levels if count_distinct(levels[0]) > 1 else []
 
 
 def _why_folders_are_better(reading: _Reading, source: Source) -> str | None:
@@ -216,7 +220,7 @@ def _take_labels_from_folders(reading: _Reading) -> None:
         found = texts(find_in_paths(rule.pattern, reading.items.paths))
         if given.null_count < len(given) and not layout.agree(given, found):
             return
-        if given.null_count == len(given) and pc.count_distinct(found).as_py() < 2:
+        if given.null_count == len(given) and count_distinct(found) < 2:
             return
     plan.set(label_pattern=rule.pattern)
     plan.state("labels", rule.finding)
@@ -239,8 +243,7 @@ def _take_splits_from_folders(reading: _Reading) -> None:
 def _find_groups(reading: _Reading, source: Source) -> None:
     plan = reading.plan
     collection = reading.items.collection
-    was_set_aside = plan.is_unset("group") and "group" not in plan.given.columns and not plan.data.group_pattern
-    if not (plan.is_open("group") or was_set_aside) or collection.has("group").any():
+    if not plan.may_find("group") or collection.has("group").any():
         return
     known_labels = collection.table["label"]
     if plan.data.label_pattern:
@@ -254,7 +257,7 @@ def _find_groups(reading: _Reading, source: Source) -> None:
 
 
 def _find_caption_files(reading: _Reading, source: Source) -> None:
-    """`NAME.txt` beside most images holds their captions, unless it holds numbers, as a file of boxes does."""
+    """`NAME.txt` for most images holds their captions, unless it holds numbers, as a file of boxes does."""
     plan = reading.plan
     if not source.is_folder or plan.data.caption_files is not None or not plan.is_open("caption"):
         return
@@ -269,4 +272,4 @@ def _find_caption_files(reading: _Reading, source: Source) -> None:
         return
     if sum(map(str.isalpha, sample)) > sum(map(str.isdigit, sample)):
         plan.set(caption_files=True)
-        plan.guess("text", f"the .txt files beside {len(found):,} images")
+        plan.guess("text", f"the .txt files named like {len(found):,} images")

@@ -6,6 +6,7 @@ from duoscope.config.jobs.base import as_option
 from duoscope.data.collection import Collection
 from duoscope.data.inference.folder_levels import FolderRoles
 from duoscope.data.inference.layout import other_files
+from duoscope.data.inference.path_labels import other_labels_note
 from duoscope.data.inference.plan import Plan, Topic
 from duoscope.data.sources import records
 from duoscope.data.sources.paths import glob_matcher
@@ -79,6 +80,10 @@ def summarise(plan: Plan, source: Source, items: Items, collection: Collection, 
             )
     if not collection.has("label").any() and not plan.findings("labels"):
         _explain_no_labels(plan, roles)
+    is_from_paths = not items.collection.has("label").any() and not plan.given.label_pattern
+    if is_from_paths and plan.needs_labels and not plan.is_unset("label"):
+        note = other_labels_note(items.paths, roles, has_labels=data.label_pattern is not None)
+        plan.notes += [note] if note else []
 
     if not source.is_folder:
         return

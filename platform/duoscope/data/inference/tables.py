@@ -8,7 +8,6 @@ from functools import cached_property
 
 from duoscope.config.jobs.base import as_option
 from duoscope.config.locations import as_location
-from duoscope.data.images.decode import without_image_suffix
 from duoscope.data.inference import columns, groups, labels
 from duoscope.data.inference.plan import Plan
 from duoscope.data.sources.finder import parts_of
@@ -60,11 +59,10 @@ def _label_headers(plan: Plan, grid: Grid, key: str) -> set[str]:
     """The plain headers in `grid` that are, or are likely to be, labels."""
     chosen = as_list(plan.data.columns.get("label"))
     if chosen:
-        return {plain(part) for header in chosen for part in [header, *header.split(",")]} & set(
-            map(plain, grid.header)
-        )
+        return _plain_headers(chosen) & set(map(plain, grid.header))
     documented = [header for header in columns.documented_headers(plan, grid, "label") if count_distinct(grid[header])]
-    candidates = labels.label_candidates(grid, [header for header in grid.header if header != key])
+    others = [header for header in grid.header if header != key]
+    candidates = labels.label_candidates(grid, others, name=posixpath.basename(grid.source))
     likely = [header for candidate in candidates if candidate.is_likely for header in as_list(candidate.choice)]
     return set(map(plain, documented + likely))
 
@@ -73,8 +71,11 @@ def table_names(source: Source) -> list[str]:
     """The files that may be manifests, the shallowest first. One that is named like an image is about that image."""
     names = source.listing.ending_in(*_TEXT_SUFFIXES, *_BINARY_SUFFIXES)
     if len(names) > 3:
-        stems = {without_image_suffix(image) for image in source.listing.images}
-        names = [name for name in names if posixpath.splitext(name)[0] not in stems]
+        names = [
+            name
+            for name in names
+            if not source.finder.files.ending_in([posixpath.splitext(posixpath.basename(name))[0]])
+        ]
     names = [name for name in names if not _NOT_MANIFESTS.search(posixpath.basename(name))]
     return sorted(names, key=lambda name: name.count("/"))[:_MOST_TABLES]
 
@@ -111,7 +112,7 @@ def _read_if_it_names_images(plan: Plan, source: Source, name: str) -> _Table | 
             plan.notes.append(f"A table was passed over. {error}")
         return None
     wanted = as_list(plan.data.columns.get("image"))
-    if wanted and plain(wanted[0]) in map(plain, manifest.grid.header):
+    if _has_any(manifest.grid, wanted):
         trial.set_column("image", plan.data.columns["image"])
     elif not columns.has_full_paths(trial, manifest) and not columns.columns_naming_images(source, manifest.grid):
         return None
@@ -232,10 +233,23 @@ def _adds(plan: Plan, left: Grid, right: Grid, key: str) -> bool:
         return True
     if _label_headers(plan, right, key) and not _label_headers(plan, left, ""):
         return True
-    if any(map(groups.is_group_header, new)) and not any(map(groups.is_group_header, left.header)):
+    if any(map(_names_a_group, new)) and not any(map(_names_a_group, left.header)):
         return True
     texts = {"caption", "findings", "impression", "report"}
     return not texts.isdisjoint(map(plain, new)) and not columns.documented_headers(plan, left, "caption")
+
+
+def _has_any(grid: Grid, headers: Sequence[str]) -> bool:
+    return not _plain_headers(headers).isdisjoint(map(plain, grid.header))
+
+
+def _plain_headers(chosen: Sequence[str]) -> set[str]:
+    """The user's choice may be several headers with commas between them."""
+    return {plain(part) for header in chosen for part in [header, *header.split(",")]}
+
+
+def _names_a_group(header: str) -> bool:
+    return plain(header) == "group" or groups.is_group_header(header)
 
 
 def find_shards(plan: Plan, source: Source) -> bool:

@@ -30,6 +30,10 @@ CONTAINER = _words(
     "file files data dataset input inputs raw original originals orig jpg jpgs jpeg jpegs png pngs tif tifs tiff tiffs "
     "bmp dcm dicom dicoms nifti resized preprocessed processed normalized tr ts"
 )
+#: Folders that gather classes, or are one of several collections with the same classes.
+CATEGORY = _words("set sets dataset datasets collection tract organ original augmented")
+#: Which side or view of a patient an image is.
+VIEW = _words("l r od os left right cc mlo ap pa frontal lateral axial coronal sagittal a b c d")
 #: What cameras and phones put before a running number or a date.
 CAMERA = _words("img dsc dscn dscf pxl dcim gopr screenshot whatsapp photo capture snapshot")
 
@@ -52,7 +56,7 @@ LABEL = _words(
 #: A header with one of these is about a label, or about something else, and is not the label.
 ABOUT_LABEL = _words(
     "confirm confirmed confirmation method source date time confidence certainty count path file url mask "
-    "window zoom noise education quality image pyramid predicted prediction"
+    "window zoom noise education quality image pyramid predicted prediction history"
 )
 #: Headers of facts about the patient, the file or where it came from, which are labels only if the user says so.
 METADATA = SOURCE | _words(
@@ -65,5 +69,5 @@ METADATA = SOURCE | _words(
 TEXT = ("caption", "findings", "impression", "report", "abstract", "summary", "sentence", "notes")
 #: Classes that are found below patients' folders. Any other folder there is a study, a view or a series.
 COMMON_CLASS = _words(
-    "normal abnormal benign malignant healthy diseased positive negative pos neg tumor tumour cancer non no yes"
+    "normal abnormal benign malignant healthy diseased positive negative pos neg tumor tumour cancer non no yes sick"
 )

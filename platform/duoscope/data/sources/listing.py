@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import cached_property
 
 from duoscope.data.images.decode import has_image_suffix, without_image_suffix
-from duoscope.data.images.image_file import DICOM_START, is_dicom
+from duoscope.data.images.formats.signatures import DICOM_START, is_dicom
 from duoscope.errors import DuoscopeError
 from duoscope.storage import files
 from duoscope.storage.parallel_reads import map_files

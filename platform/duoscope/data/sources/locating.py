@@ -1,9 +1,10 @@
 """From the values of a manifest's image column to images' paths."""
 
+import glob
 import itertools
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -21,6 +22,7 @@ from duoscope.storage.parallel_reads import map_files
 #: How many of a column's values are tried, to learn how it names files.
 SAMPLE = 200
 _PROBES = 8
+_MOST_GLOBS = 20
 
 
 @dataclass
@@ -54,6 +56,8 @@ def sample_of_names(values: Texts, count: int = SAMPLE) -> list[str]:
 
 def is_written_in_full(source: Source, table: str, values: Texts) -> bool:
     """Whether the values are paths that lead to files. That is tried on a few of each shape, with no listing."""
+    if values.null_count == len(values):
+        return True
     shapes = defaultdict(list)
     for value in sample_of_names(values, 50 * SAMPLE):
         shapes[value.count("/"), value.startswith("/"), has_image_suffix(value)].append(value)
@@ -62,7 +66,7 @@ def is_written_in_full(source: Source, table: str, values: Texts) -> bool:
         probes = shaped[:: -(-len(shaped) // _PROBES)]
         if 2 * sum(map_files(_is_file, [_beside(anchor, value) for value in probes])) < len(probes):
             return False
-    return bool(shapes)
+    return True
 
 
 def _anchor(source: Source, table: str) -> str:
@@ -94,7 +98,9 @@ def locate_images(source: Source, data: DataSettings, table: str, values: Texts,
     anchor = _anchor(source, table)
     located = Located()
     is_selected = selector(data) if data.include or data.exclude else None
-    search = None if is_written_in_full(source, table, values) else _Search.of(source, table, values, is_selected)
+    search = None if is_written_in_full(source, table, values) else _Search(source, data, table, values)
+    if search and not search.finds_any():
+        search = None
     for position, value in enumerate(cells_of(values)):
         found: list[str | None] = [] if value else [None]
         for name in names_in(value) if value else ():
@@ -114,51 +120,48 @@ def locate_images(source: Source, data: DataSettings, table: str, values: Texts,
 
 
 class _Search:
-    """Looks one table's values up in the listing of the images."""
+    """Looks one table's values up in the listing: among the images, or if none is found there, among their folders."""
 
-    def __init__(self, source: Source, table: str, index: PathIndex, sample: list[str]) -> None:
+    def __init__(self, source: Source, data: DataSettings, table: str, values: Texts) -> None:
         self._source = source
         self._table = table
-        self._index = index
-        self._sample = sample
-        self._dropped = index.folders_to_drop(sample)
+        self._exclude = data.exclude or []
+        self._is_selected = selector(data)
         self._folder = source.path_of(_anchor(source, table)).rpartition("/")[0]
         self._split = split_in(table.removeprefix(source.root))
-        self._is_selected: Callable[[str], bool] | None = None
-        self.names_folders = index is not source.finder.files
+        self._sample = sample_of_names(values)
+        self._use(source.finder.files)
+        self.names_folders = not self.finds_any()
+        if self.names_folders:
+            self._use(source.finder.folders)
 
-    @classmethod
-    def of(
-        cls, source: Source, table: str, values: Texts, is_selected: Callable[[str], bool] | None
-    ) -> "_Search | None":
-        """None if the values name neither files nor folders."""
-        sample = sample_of_names(values)
-        for index in _indexes(source):
-            search = cls(source, table, index, sample)
-            if index.hits(sample, search._dropped):
-                search._is_selected = is_selected
-                return search
-        return None
+    def _use(self, index: PathIndex) -> None:
+        self._index = index
+        self._dropped = index.folders_to_drop(self._sample)
+
+    def finds_any(self) -> bool:
+        return self._index.hits(self._sample, self._dropped) > 0
 
     def find(self, value: str, row: int) -> list[str]:
         """The one image that `value` names, or all those in the folder that it names."""
-        parts = without_first(parts_of(value), self._dropped)
-        found = self._index.ending_in(parts)
+        found = self._candidates(value)
         if len(found) > 1:
-            found = self._closest(found, "/".join(parts))
-        if len(found) > 1:
-            folders = [f"/{posixpath.dirname(path)}" for path in found]
-            glob = folders[1] if folders[0] != folders[1] and folders[1] != "/" else f"*{files.suffix(found[1])}"
             raise DuoscopeError(
                 f"{self._table}, row {row}: '{value}' could be {found[0]} or {found[1]}. Write its path in full, name "
-                f"the images' folder in data.images, or leave the others out, as with {as_option('data.exclude', glob)}"
+                "the images' folder in data.images, or leave the others out, as with "
+                + as_option("data.exclude", [*self._exclude, *self._globs_of_spares(value)])
             )
         return self._source.finder.images_below[found[0]] if found and self.names_folders else found
 
-    def _closest(self, found: list[str], ending: str) -> list[str]:
-        """Narrow the candidates by each test in turn, unless it leaves none."""
+    def _candidates(self, value: str) -> list[str]:
+        """The paths that end as `value` does, narrowed by each test in turn unless it leaves none."""
+        parts = without_first(parts_of(value), self._dropped)
+        found = self._index.ending_in(parts)
+        if len(found) < 2:
+            return found
+        ending = "/".join(parts)
         tests: list[Callable[[str], bool]] = [
-            lambda path: not self._is_selected or self._is_selected(path),
+            self._is_selected,
             lambda path: f"/{path}".endswith(f"/{ending}"),
             lambda path: f"/{without_image_suffix(path)}".endswith(f"/{without_image_suffix(ending)}"),
             lambda path: path == posixpath.join(self._folder, ending),
@@ -169,11 +172,21 @@ class _Search:
             found = list(filter(test, found)) or found
         return found
 
+    def _globs_of_spares(self, value: str) -> list[str]:
+        """Globs for all but the first candidate, of `value` and of the sample: where their paths part ways."""
+        globs = set()
+        for first, *spares in filter(None, map(self._candidates, [value, *self._sample])):
+            for spare in spares[:_MOST_GLOBS]:
+                shared = len(parts_of(posixpath.commonpath([first, spare])))
+                parts = parts_of(spare)
+                is_beside = shared == len(parts) - 1 and not self.names_folders
+                globs.add(f"*{files.suffix(spare)}" if is_beside else "/" + glob.escape("/".join(parts[: shared + 1])))
+        return sorted(globs)[:_MOST_GLOBS]
+
     def describe(self) -> str:
-        examples = (
-            (value, self._index.ending_in(without_first(parts_of(value), self._dropped))) for value in self._sample
-        )
-        value, (path, *_) = next(example for example in examples if example[1])
+        """How the values differ from the paths, judged by the first that is found."""
+        value = next(value for value in self._sample if self._candidates(value))
+        path = self._candidates(value)[0]
         changes = []
         if self._dropped or value.startswith("/"):
             changes.append("without their leading folders or slash")
@@ -183,12 +196,6 @@ class _Search:
             changes.append("with the extension that the file has")
         kind = "folders of images" if self.names_folders else "names"
         return f"{kind} looked up {' and '.join(changes) or 'in the listing'}"
-
-
-def _indexes(source: Source) -> Iterator[PathIndex]:
-    """The folders are indexed only if no file was found."""
-    yield source.finder.files
-    yield source.finder.folders
 
 
 def concatenate(parts: Sequence[Located], starts: Sequence[int]) -> Located:

@@ -111,7 +111,7 @@ def _put_together(grid: Grid, data: DataSettings) -> tuple[Grid, Chosen]:
     """Make one column wherever the settings name several headers for it."""
     chosen: dict[str, str | None] = {}
     for name, choice in data.columns.items():
-        headers = _headers_in(grid, choice)
+        headers = headers_in(grid, choice) if name != "record" else []
         if len(headers) < 2:
             chosen[name] = headers[0] if headers else None
             continue
@@ -128,11 +128,11 @@ def _put_together(grid: Grid, data: DataSettings) -> tuple[Grid, Chosen]:
     return grid, chosen
 
 
-def _headers_in(grid: Grid, choice: str | list[str] | None) -> list[str]:
-    """`a,b` is two headers, unless the table has one that is spelled so."""
-    if isinstance(choice, str) and plain(choice) not in map(plain, grid.header):
-        return [header.strip() for header in choice.split(",")]
-    return as_list(choice)
+def headers_in(grid: Grid, choice: str | list[str] | None) -> list[str]:
+    """The user's choice as the grid spells it. `a,b` is two headers, unless the grid has one that is spelled so."""
+    is_a_list = isinstance(choice, str) and plain(choice) not in map(plain, grid.header)
+    headers = str(choice).split(",") if is_a_list else as_list(choice)
+    return [grid.header[position_of(grid, header.strip())] for header in headers]
 
 
 def _class_where_set(grid: Grid, position: int) -> Texts:

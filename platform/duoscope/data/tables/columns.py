@@ -18,6 +18,8 @@ class NamedColumns:
     columns: dict[str, Texts] = field(default_factory=dict)
     #: The headers behind each of the caller's names that was found.
     headers: dict[str, list[str]] = field(default_factory=dict)
+    #: The user's own headers that went into none of those.
+    others: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -75,6 +77,8 @@ def name_columns(grid: Grid, names: Names, chosen: Chosen, setting: str | None =
         if name in named.columns:
             raise DuoscopeError(f"{grid.source} has two columns named '{name}'. Rename one.")
         named.columns[name] = grid.columns[position]
+        if not header.startswith("_"):
+            named.others.append(header)
     return named
 
 

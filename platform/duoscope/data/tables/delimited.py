@@ -12,6 +12,9 @@ from duoscope.data.tables.headers import find_header, find_header_by_shape, is_d
 from duoscope.errors import DuoscopeError
 from duoscope.storage import files
 
+#: What the columns of a file without a header are called, before their numbers.
+UNNAMED = "column_"
+
 _DELIMITERS = ",;\t|"
 _START_BYTES = 100_000
 #: A cell that no header would have: a path, or a picture's file name.
@@ -41,7 +44,7 @@ def read_delimited(path: str, content: bytes, known: set[str]) -> Grid:
         first = next(rows)
         header = list(first[1])
         if not dialect.has_header:
-            header = [f"column_{position}" if cell else "" for position, cell in enumerate(header, 1)]
+            header = [f"{UNNAMED}{position}" if cell else "" for position, cell in enumerate(header, 1)]
             rows = itertools.chain([first], rows)
         grid = grid_of_rows(path, header, _whole_rows(path, rows, header, dialect.delimiter))
     except csv.Error as error:
