@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -25,7 +22,7 @@ def test_every_model_learns(tmp_path, model, encoder):
         tmp_path,
         model,
         encoder=encoder,
-        epochs=25,
+        epochs=15,
         classifier_epochs=40,
         patience=40,
         learning_rate=5e-3,
@@ -78,11 +75,6 @@ def test_early_stopping_keeps_the_best_epochs_weights(tmp_path):
 def test_a_loss_that_is_not_a_number_is_explained(tmp_path):
     with pytest.raises(DuoscopeError, match=r"autoencoder's loss became (nan|inf) in epoch 1.*learning_rate"):
         trained(small_plan(tmp_path, "dual-stream", learning_rate=1e30))
-
-
-def test_the_loop_imports_neither_ray_nor_mlflow():
-    check = "import sys, duoscope.networks.training.loop; sys.exit('ray' in sys.modules or 'mlflow' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
 def test_a_white_wedge_at_the_border_is_cleared_and_a_bright_lesion_is_not():

@@ -9,7 +9,7 @@ import pytest
 import duoscope
 from duoscope import DuoscopeError
 from duoscope.data.images.phantoms import draw_phantom
-from tests.networks.synthetic import SIDE, TINY, marked, share_called, write_classes
+from tests.networks.synthetic import TINY, marked, share_called, write_classes
 from tests.support import write_rows
 
 OLD = {"upper": marked(6, 8, 10, 200), "lower": marked(32, 8, 10, 200), "middle": marked(19, 8, 10, 200)}
@@ -32,12 +32,6 @@ SITE = {
     "middle": at_new_site(OLD["middle"]),
     "wide": at_new_site(marked(12, 22, 20, 200)),
 }
-
-
-def stripes(random):
-    """Another kind of image altogether."""
-    columns = np.indices((SIDE, SIDE, 3))[1] + random.integers(8)
-    return (columns // 4 % 2 * 220).astype(np.uint8)
 
 
 @pytest.fixture(scope="module")
@@ -77,8 +71,9 @@ def test_it_learns_the_new_site_and_its_new_class(parent, child):
 
 
 def test_it_refuses_what_the_parent_refused(parent, child):
-    assert share_called(duoscope.load(parent), stripes, None) == 1
-    assert share_called(child, stripes, None) == 1
+    shadowed = marked(4, 4, 24, 0)
+    assert share_called(duoscope.load(parent), shadowed, None) == 1
+    assert share_called(child, shadowed, None) == 1
 
 
 def test_it_keeps_the_parents_calibration_when_it_has_few_val_rows(parent, child):
@@ -122,6 +117,17 @@ def test_a_parent_that_was_stored_without_a_memory_keeps_its_classes_too(parent,
     model = duoscope.load("from-earlier")
     assert share_called(model, SITE["middle"], "middle") >= 0.9
     assert share_called(model, OLD["lower"], "lower") >= 0.9
+
+
+def test_with_many_val_rows_it_is_calibrated_anew(parent, tmp_path):
+    # A third of the `upper` labels are wrong, so the parent's confidence is far too high for them.
+    def either(random):
+        return OLD["upper" if random.random() < 0.67 else "lower"](random)
+
+    site = write_classes(tmp_path, {"upper": either, "middle": OLD["middle"]}, count=70, seed=5)
+    untrained = {"data.val": 0.8, "data.test": 0.05, "train.epochs": 1, "train.learning_rate": 1e-12}
+    duoscope.train(site, "recalibrated", start_from=str(parent), **untrained)
+    assert duoscope.load("recalibrated").temperature > 1.5 * duoscope.load(parent).temperature
 
 
 def test_the_parents_architecture_cannot_be_changed(parent, site):

@@ -3,6 +3,7 @@
 import pytest
 
 import duoscope
+from duoscope.config.jobs.train import TrainSettings
 from tests.networks.synthetic import TINY, marked, share_called, tissue, write_classes
 
 # A red and a blue of one brightness, which is that of the tissue.
@@ -24,3 +25,9 @@ def test_the_defaults_learn_a_class_that_differs_only_in(case, tmp_path):
     model = duoscope.load(f"defaults-{case}")
     for label, draw in CASES[case].items():
         assert share_called(model, draw, label) >= 0.9
+
+
+@pytest.mark.parametrize(("rows", "patience"), [(64, 25), (529, 6)])
+def test_an_encoder_gets_a_hundred_updates_before_it_can_stop_early(rows, patience):
+    settings = TrainSettings.parse({"network": {"encoder": "resnet18"}})
+    assert settings.with_defaults(rows).train.patience == patience

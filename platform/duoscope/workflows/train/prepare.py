@@ -76,9 +76,9 @@ class TrainingData:
         #: The parent, if its classes and what it knows are to be kept.
         self.kept_parent = self.parent if job.keep_parent else None
 
-        #: `notes` are what the report must say of the data.
-        collection, self.notes = resolve_leaks(load_collection(job.data), job.data)
-        self.notes += privacy_notes(collection)
+        collection, leak_notes = resolve_leaks(load_collection(job.data), job.data)
+        #: What the report must say of the data.
+        self.notes = [*leak_notes, *privacy_notes(collection)]
         self._earlier = previous_splits(job.name)
         for network in filter(None, [self.parent, *rivals]):
             self._earlier.add(network.splits.splits)
@@ -91,6 +91,8 @@ class TrainingData:
         self.task: Task = Multiclass(self.classes)
         self._check_val_rows()
         check_healthy_class(self.classes, job.data.normal)
+        if self.kept_parent and job.attributes:
+            notice("The attributes are not read, since only the head is trained. keep_parent=false uses them.")
         self._pretrained: dict[tuple[object, ...], _Start] = {}
 
     def _choose_classes(self) -> list[str]:
