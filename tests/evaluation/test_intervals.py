@@ -10,8 +10,8 @@ from sklearn import metrics
 
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.evaluation.classification import score_predictions
-from duoscope.evaluation.intervals import Tally, mean_estimate
 from duoscope.models.predictions import Predictions
+from duoscope.tasks.intervals import Tally, mean_estimate
 from duoscope.tasks.multiclass import Multiclass
 
 SAMPLES = 300

@@ -7,11 +7,12 @@ import numpy as np
 from duoscope.data.collection import Collection
 from duoscope.data.splits import leakage_groups
 from duoscope.errors import DuoscopeError, suggest
-from duoscope.evaluation.intervals import Estimate, Tally, auroc_estimate, macro_estimate, mean_estimate
 from duoscope.evaluation.labels import unknown_labels
 from duoscope.models.predictions import Predictions
 from duoscope.results.metrics import ClassificationMetrics, ClassMetrics, ReliabilityBin, Subgroup
 from duoscope.tasks.base import OneVersusRest, Task
+from duoscope.tasks.intervals import Estimate, Tally, macro_estimate, mean_estimate
+from duoscope.tasks.ranking import ClassRanking
 
 _RELIABILITY_BINS = 10
 
@@ -28,7 +29,7 @@ def score_predictions(
     decisions = task.decide(probabilities, abstain=predictions.unfamiliar)
     forced_decisions = task.decide(probabilities)
     unknown = unknown_labels(rows, task.classes)
-    task = task.with_classes(list(unknown))
+    task = task.scoring_unknown(list(unknown))
     targets = task.targets(rows)
     right = task.is_right(targets, decisions)
     right_if_forced = task.is_right(targets, forced_decisions)
@@ -104,7 +105,7 @@ def _class_metrics(
     if outcomes.negative.any():
         specificity = mean_estimate(Tally.of(outcomes.ruled_out, groups, outcomes.negative))
     if scores is not None and outcomes.positive.any() and outcomes.negative.any():
-        auroc = auroc_estimate(scores, outcomes.positive, outcomes.negative, groups)
+        auroc = ClassRanking(scores, outcomes.positive.astype(int), groups).auroc_estimate()
     return {
         "precision": _value(precision),
         "precision_interval": _interval(precision),

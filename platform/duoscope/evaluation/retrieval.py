@@ -15,7 +15,6 @@ from duoscope.data.splits import identity_hashes
 from duoscope.data.topics import Judgments, Run, Topic, read_judgments, read_topics, trec_name
 from duoscope.data.vectors import BOTH, Part, Vectors
 from duoscope.errors import DuoscopeError
-from duoscope.evaluation.intervals import Tally, mean_estimate
 from duoscope.evaluation.significance import holm, paired_p
 from duoscope.evaluation.trec import TrecEvaluator, summarise
 from duoscope.host.progress import notice
@@ -25,6 +24,7 @@ from duoscope.results.metrics import RetrievalMetrics, SystemComparison
 from duoscope.search.evidence import Source
 from duoscope.search.index.index import Index
 from duoscope.search.ranking.top_k import Fused
+from duoscope.tasks.intervals import Tally, mean_estimate
 
 #: How many hits of each topic are scored.
 DEPTH = 1000

@@ -2,20 +2,37 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NotRequired, Self, TypedDict
 
 import numpy as np
 
 from duoscope.data.collection import Collection
+from duoscope.tasks.intervals import Estimate
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+#: The target of a row whose label is none of the classes, or of a finding that was not recorded.
+UNKNOWN = -1
+#: The decision of a model that abstains.
+NO_ANSWER = -2
+
+
+class Decided(TypedDict):
+    """The part of an answer that the task decides."""
+
+    #: None for an abstention, and for a task whose items may have several findings.
+    label: str | None
+    #: Multi-label only: the findings that reach their thresholds, the likeliest first. None for an abstention.
+    labels: NotRequired[list[str] | None]
+    #: Ordinal only: the expected grade. None for an abstention.
+    grade: NotRequired[float | None]
 
 
 class OneVersusRest(NamedTuple):
     """One class as a yes-or-no question. Each mask is (n,), and a row may be in neither of a pair."""
 
-    #: The truth.
+    #: The truth. A row for which it is unknown is in none of the four masks.
     positive: np.ndarray
     negative: np.ndarray
     #: The model's answer. An abstention is neither.
@@ -28,21 +45,39 @@ class Task(ABC):
 
     Shapes below are for n rows and m classes. *Targets* are the true labels and *decisions* are a model's answers.
     Both have one entry a row, in a form that is the task's own business: other code selects rows of them and hands
-    them back to the task.
+    them back to the task. Logits and probabilities are (n, m) for every task.
     """
 
     name: ClassVar[str]
+    #: Whether an item has exactly one class, so that its probabilities add up to 1.
+    exclusive: ClassVar[bool]
+    #: The key in `score` by which one fit is chosen over another.
+    metric: ClassVar[str]
+    #: The metric whose parts `row_scores` gives.
+    paired_metric: ClassVar[str]
 
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes = list(classes)
 
-    def with_classes(self, more: Sequence[str]) -> Self:
-        """The same kind of task, with `more` classes after its own."""
-        return type(self)([*self.classes, *more])
+    def stored(self) -> dict[str, Any]:
+        """Its name, and whatever it has fitted, as JSON for a model's manifest. `load_task` reads it."""
+        return {"name": self.name}
+
+    # Targets
 
     @abstractmethod
     def targets(self, rows: Collection) -> np.ndarray:
         """Encode the labels of `rows`."""
+
+    @abstractmethod
+    def indicators(self, targets: np.ndarray) -> np.ndarray:
+        """(n, m) int8 from targets or decisions: 1 where a row has the class, 0 where not, and -1 for not known."""
+
+    @abstractmethod
+    def strata(self, targets: np.ndarray) -> np.ndarray:
+        """(n,) one number from 0 to m for each labelled row, for whatever samples or sorts rows by a single class."""
+
+    # Training
 
     @abstractmethod
     def class_weights(self, targets: np.ndarray) -> np.ndarray:
@@ -51,32 +86,67 @@ class Task(ABC):
     @staticmethod
     @abstractmethod
     def loss(logits: "Tensor", targets: "Tensor", weights: "Tensor") -> "Tensor":
-        """(n,) each row's training loss, from `logits` (n, m) and the class `weights` (m,)."""
+        """(n,) each row's training loss, given the class `weights` (m,)."""
+
+    @abstractmethod
+    def calibrated(self, logits: np.ndarray, targets: np.ndarray) -> tuple[Self, float]:
+        """Fit the way from a network's logits to its decisions, on held-out rows.
+
+        Returns:
+            The fitted task, and the temperature to give its `probabilities`.
+        """
+
+    def with_decision_rule(self, probabilities: np.ndarray, targets: np.ndarray) -> Self:
+        """The task with its decision rule fitted, on held-out `probabilities` that are calibrated already."""
+        return self
+
+    # Answering
 
     @abstractmethod
     def probabilities(self, logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:
-        """(n, m) probabilities from a network's `logits` (n, m)."""
+        """Probabilities from a network's logits."""
 
     @abstractmethod
     def decide(self, probabilities: np.ndarray, abstain: np.ndarray | None = None) -> np.ndarray:
-        """The decisions for `probabilities` (n, m). The rows marked in `abstain` (n,) get no answer."""
+        """The decisions for `probabilities`. The rows marked in `abstain` (n,) get no answer."""
 
     @abstractmethod
-    def labels(self, decisions: np.ndarray) -> list[str | None]:
-        """Each decision as the `label` of an answer, which is None for an abstention."""
+    def answers(self, probabilities: np.ndarray, abstain: np.ndarray | None = None) -> list[Decided]:
+        """Each row's decision, as users see it."""
+
+    # Measuring
 
     @abstractmethod
     def is_right(self, targets: np.ndarray, decisions: np.ndarray) -> np.ndarray:
-        """(n,) whether each decision is the true label. An abstention never is."""
+        """(n,) whether each decision agrees with all that is known of its row. An abstention never does."""
 
     @abstractmethod
-    def scores(self, targets: np.ndarray, decisions: np.ndarray) -> dict[str, float]:
-        """The few figures by which fits are compared, such as those of cross-validation. Higher is better."""
+    def score(self, targets: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
+        """The figures by which fits are compared: `accuracy`, `macro_f1` and the task's own. Higher is better."""
+
+    @abstractmethod
+    def row_scores(self, targets: np.ndarray, probabilities: np.ndarray, abstain: np.ndarray) -> np.ndarray:
+        """(n,) each row's part in `paired_metric`, which is their mean, for a paired test of two models."""
+
+    @abstractmethod
+    def estimates(self, targets: np.ndarray, probabilities: np.ndarray, groups: np.ndarray) -> dict[str, Estimate]:
+        """The metrics that sum up this task and not every other, where the rows define them.
+
+        They score the model's best answer, even where it would abstain. `groups` (n,) numbers each row's group.
+        """
 
     @abstractmethod
     def one_versus_rest(self, targets: np.ndarray, decisions: np.ndarray, position: int) -> OneVersusRest:
         """The outcomes for the class at `position`, from which its precision, recall and the like are measured."""
 
     @abstractmethod
-    def confusion(self, targets: np.ndarray, decisions: np.ndarray) -> np.ndarray:
-        """(m, m + 1) counts of the rows by true class and by answer. The last column is for abstentions."""
+    def forecasts(self, targets: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities by which calibration is judged, and for each, whether what it forecast was so."""
+
+    def confusion(self, targets: np.ndarray, decisions: np.ndarray) -> np.ndarray | None:
+        """(m, m + 1) counts of the rows by true class and by answer, if there is such a table. Abstentions are last."""
+        return None
+
+    def scoring_unknown(self, labels: Sequence[str]) -> Self:
+        """The task by which to measure rows that also have these `labels`, for which the model has no class."""
+        return self

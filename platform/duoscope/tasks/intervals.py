@@ -28,6 +28,10 @@ class Estimate(NamedTuple):
     def interval(self) -> list[float]:
         return [self.low, self.high]
 
+    def spanning(self, lowest: float, highest: float) -> "Estimate":
+        """This estimate from 0 to 1, on a scale from `lowest` to `highest`."""
+        return Estimate(*(lowest + (highest - lowest) * share for share in self))
+
 
 @dataclass(frozen=True)
 class Tally:
@@ -69,7 +73,7 @@ def mean_estimate(tally: Tally) -> Estimate:
     if not len(tally):
         return Estimate(0.0, 0.0, 1.0)
     variance = np.square(tally.residuals(tally.mean)).sum()
-    return _estimate(tally.mean, variance, tally.group_share)
+    return beta_estimate(tally.mean, variance, tally.group_share)
 
 
 def macro_estimate(tallies: Sequence[Tally]) -> Estimate:
@@ -82,32 +86,24 @@ def macro_estimate(tallies: Sequence[Tally]) -> Estimate:
     return Estimate(value * share, low * share, high * share + (1 - share))
 
 
-def auroc_estimate(scores: np.ndarray, positive: np.ndarray, negative: np.ndarray, groups: np.ndarray) -> Estimate:
-    """The chance that a positive row outscores a negative one, where a tie counts half. All arrays are (n,).
-
-    The variance is DeLong's, summed within groups as in Obuchowski (1997).
-    """
-    above_negatives = _share_below(scores[positive], scores[negative])
-    below_positives = 1 - _share_below(scores[negative], scores[positive])
-    sides = [Tally.of(above_negatives, groups[positive]), Tally.of(below_positives, groups[negative])]
-    value = sides[0].mean
-    residuals = _sum_by_group(sides, [side.residuals(value) for side in sides])
-    return _estimate(value, np.square(residuals).sum(), max(side.group_share for side in sides))
+def mean_of_estimates(estimates: Sequence[Estimate], variance: float, unseen: float) -> Estimate:
+    """The mean of several classes' metrics, given its `variance`. See `beta_estimate` for `unseen`."""
+    value, lowest, highest = np.mean(estimates, axis=0).tolist()
+    pooled = beta_estimate(value, variance, unseen)
+    # A class cannot move the mean further than its own interval allows, which matters when it has a row or two.
+    return Estimate(value, max(pooled.low, lowest), min(pooled.high, highest))
 
 
 def _mean_of_means(tallies: Sequence[Tally]) -> Estimate:
     value = float(np.mean([tally.mean for tally in tallies]))
     residuals = [tally.residuals(_expected_of_each_group(tally, value)) / len(tallies) for tally in tallies]
-    variance = np.square(_sum_by_group(tallies, residuals)).sum()
+    variance = np.square(sum_by_group(tallies, residuals)).sum()
 
     # The unseen group may span the classes as the seen ones do, or fall wholly within the smallest class.
-    weights = _sum_by_group(tallies, [tally.sizes / tally.sizes.sum() for tally in tallies])
+    weights = sum_by_group(tallies, [tally.sizes / tally.sizes.sum() for tally in tallies])
     within_one_class = max(tally.group_share for tally in tallies) / len(tallies)
-    pooled = _estimate(value, variance, max(_typical_share(weights), within_one_class))
-
-    # A class cannot move the mean further than its own interval allows, which matters when it has a row or two.
-    _, lowest, highest = np.mean([mean_estimate(tally) for tally in tallies], axis=0).tolist()
-    return Estimate(value, max(pooled.low, lowest), min(pooled.high, highest))
+    unseen = max(_typical_share(weights), within_one_class)
+    return mean_of_estimates([mean_estimate(tally) for tally in tallies], variance, unseen)._replace(value=value)
 
 
 def _expected_of_each_group(tally: Tally, overall: float) -> np.ndarray:
@@ -121,7 +117,7 @@ def _expected_of_each_group(tally: Tally, overall: float) -> np.ndarray:
     return (other_sums + overall * one_group) / (other_sizes + one_group)
 
 
-def _sum_by_group(tallies: Sequence[Tally], values: Sequence[np.ndarray]) -> np.ndarray:
+def sum_by_group(tallies: Sequence[Tally], values: Sequence[np.ndarray]) -> np.ndarray:
     """Add up `values`, which has an array (g,) for each tally, for the groups that several tallies share."""
     return np.bincount(np.concatenate([tally.groups for tally in tallies]), np.concatenate(values))
 
@@ -130,22 +126,16 @@ def _typical_share(sizes: np.ndarray) -> float:
     return float(np.square(sizes / sizes.sum()).sum())
 
 
-def _share_below(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """For each of `scores`, the share of `others` that are lower. A tie counts half."""
-    others = np.sort(others)
-    return (np.searchsorted(others, scores, "left") + np.searchsorted(others, scores, "right")) / (2 * len(others))
-
-
-def _estimate(value: float, variance: float, unseen: float) -> Estimate:
-    """`unseen` is the size of the group that each end allows for, as a share of the sample."""
+def beta_estimate(value: float, variance: float, unseen: float) -> Estimate:
+    """For a `value` from 0 to 1. `unseen` is the size of the group that each end allows for, over the sample's."""
     return Estimate(value, _lower_end(value, variance, unseen), 1 - _lower_end(1 - value, variance, unseen))
 
 
 def _lower_end(value: float, variance: float, unseen: float) -> float:
-    if value <= 0:
+    if value <= 1e-12:
         return 0.0
     # The mean and the variance that the sample would have with the unseen group, all of whose scores are 0.
     mean = value / (1 + unseen)
     variance = variance / (1 + unseen) ** 2 + (unseen * mean) ** 2 / (1 + unseen)
     effective_rows = mean * (1 - mean) / variance
-    return float(betaincinv(effective_rows * mean, effective_rows * (1 - mean), _TAIL))
+    return min(float(betaincinv(effective_rows * mean, effective_rows * (1 - mean), _TAIL)), value)
