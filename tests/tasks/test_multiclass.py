@@ -12,7 +12,7 @@ def test_an_abstention_has_no_label_and_is_never_right():
     rows = Collection.of({"id": list("abcd"), "label": ["cnv", "DME", "NORMAL", "other"]}, "rows")
     probabilities = TASK.probabilities(np.array([[2, 0, 0], [0, 0, 1], [0, 0, 3], [1, 0, 0]]))
     decisions = TASK.decide(probabilities, abstain=np.array([False, False, True, True]))
-    assert TASK.labels(decisions) == ["CNV", "NORMAL", None, None]
+    assert [answer["label"] for answer in TASK.answers(probabilities, decisions < 0)] == ["CNV", "NORMAL", None, None]
     assert TASK.is_right(TASK.targets(rows), decisions).tolist() == [True, False, False, False]
 
 
@@ -24,8 +24,9 @@ def test_class_weights_make_up_for_imbalance():
 def test_scores_are_scikit_learns(classes_present):
     random = np.random.default_rng(0)
     targets = random.integers(classes_present, size=50)
-    decisions = TASK.decide(random.random((50, 3)))
-    assert TASK.scores(targets, decisions) == {
+    probabilities = random.random((50, 3))
+    decisions = probabilities.argmax(axis=1)
+    assert TASK.score(targets, probabilities) == {
         "accuracy": accuracy_score(targets, decisions),
         "macro_f1": f1_score(targets, decisions, average="macro"),
     }

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NotRequired, Self, 
 
 import numpy as np
 
-from duoscope.data.collection import Collection
+from duoscope.data.collection import Collection, normalise_label
 from duoscope.tasks.intervals import Estimate
 
 if TYPE_CHECKING:
@@ -62,6 +62,14 @@ class Task(ABC):
     def stored(self) -> dict[str, Any]:
         """Its name, and whatever it has fitted, as JSON for a model's manifest. `load_task` reads it."""
         return {"name": self.name}
+
+    def joined(self, other: "Task") -> Self:
+        """For fine-tuning: this task with the classes that only `other` has as well. Its own keep their spelling."""
+        return type(self)(sorted([*self.classes, *self._lacking(other)]))
+
+    def _lacking(self, other: "Task") -> list[str]:
+        own = set(map(normalise_label, self.classes))
+        return [name for name in other.classes if normalise_label(name) not in own]
 
     # Targets
 

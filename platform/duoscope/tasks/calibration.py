@@ -29,8 +29,6 @@ def fit_sigmoid(logits: np.ndarray, positive: np.ndarray) -> tuple[float, float]
     """
     from scipy.optimize import minimize
 
-    if positive.all() or not positive.any():
-        return 1.0, 0.0
     positives = positive.sum()
     negatives = len(positive) - positives
     soft_targets = np.where(positive, (positives + 1) / (positives + 2), 1 / (negatives + 2))

@@ -49,6 +49,16 @@ class Multilabel(Task):
     def stored(self) -> dict[str, Any]:
         return {"name": self.name, "thresholds": self.thresholds, "slopes": self.slopes, "offsets": self.offsets}
 
+    def joined(self, other: Task) -> Self:
+        """Its own findings keep their calibration and thresholds."""
+        task = super().joined(other)
+        for own, name in enumerate(self.classes):
+            position = task.classes.index(name)
+            task.thresholds[position] = self.thresholds[own]
+            task.slopes[position] = self.slopes[own]
+            task.offsets[position] = self.offsets[own]
+        return task
+
     def targets(self, rows: Collection) -> np.ndarray:
         return rows.finding_targets(self.classes)
 
@@ -78,19 +88,22 @@ class Multilabel(Task):
         return (each * (targets >= 0)).mean(dim=1)
 
     def calibrated(self, logits: np.ndarray, targets: np.ndarray) -> tuple[Self, float]:
-        """Each finding gets a sigmoid of its own, which also undoes the class weights. The temperature stays 1."""
-        slopes = []
-        offsets = []
-        for scores, truths in zip(logits.T.astype(float), targets.T, strict=True):
-            known = truths >= 0
-            slope, offset = fit_sigmoid(scores[known], truths[known] == 1)
-            slopes.append(slope)
-            offsets.append(offset)
-        task = type(self)(self.classes, slopes=slopes, offsets=offsets)
+        """Each finding gets a sigmoid of its own, which also undoes the class weights. The temperature stays 1.
+
+        One that lacks positive or negative rows keeps the sigmoid and the threshold that it has.
+        """
+        task = type(self)(self.classes, self.thresholds, self.slopes, self.offsets)
+        for position in _fittable(targets):
+            known = targets[:, position] != UNKNOWN
+            slope, offset = fit_sigmoid(logits[known, position].astype(float), targets[known, position] == 1)
+            task.slopes[position] = slope
+            task.offsets[position] = offset
         return task.with_decision_rule(task.probabilities(logits), targets), 1.0
 
     def with_decision_rule(self, probabilities: np.ndarray, targets: np.ndarray) -> Self:
-        thresholds = [_threshold(*columns) for columns in zip(probabilities.T, targets.T, strict=True)]
+        thresholds = list(self.thresholds)
+        for position in _fittable(targets):
+            thresholds[position] = _threshold(probabilities[:, position], targets[:, position])
         return type(self)(self.classes, thresholds, self.slopes, self.offsets)
 
     def probabilities(self, logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:
@@ -157,6 +170,11 @@ class Multilabel(Task):
         return probabilities[known], targets[known] == 1
 
 
+def _fittable(targets: np.ndarray) -> list[int]:
+    """The positions of the findings that have both positive and negative rows."""
+    return np.flatnonzero((targets == 1).any(axis=0) & (targets == 0).any(axis=0)).tolist()
+
+
 def _threshold(probabilities: np.ndarray, truths: np.ndarray) -> float:
     """The threshold for the highest F1, from one finding's calibrated `probabilities` and targets, both (n,).
 
@@ -165,8 +183,6 @@ def _threshold(probabilities: np.ndarray, truths: np.ndarray) -> float:
     """
     known = truths != UNKNOWN
     positive = truths[known] == 1
-    if not positive.any():
-        return 0.5
     order = np.argsort(-probabilities[known])
     ranked = probabilities[known][order]
     f1 = 2 * positive[order].cumsum() / (positive.sum() + np.arange(1, len(order) + 1))

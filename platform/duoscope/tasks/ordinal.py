@@ -1,11 +1,14 @@
 """Each item has one of several grades, which have an order. A near miss is better than a far one."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from itertools import pairwise
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from duoscope.tasks.base import Decided
+from duoscope.data.collection import normalise_label
+from duoscope.errors import DuoscopeError
+from duoscope.tasks.base import Decided, Task
 from duoscope.tasks.intervals import Estimate, Tally, beta_estimate, mean_estimate
 from duoscope.tasks.multiclass import Multiclass
 
@@ -26,15 +29,25 @@ class Ordinal(Multiclass):
     @cached_property
     def grades(self) -> np.ndarray:
         """(m,) the classes' own numbers, if they are numbers that rise or fall; or else their positions from 0."""
-        positions = np.arange(len(self.classes), dtype=float)
-        try:
-            numbers = np.array([float(name) for name in self.classes])
-        except ValueError:
-            return positions
-        if not np.isfinite(numbers).all():
-            return positions
-        steps = np.diff(numbers)
-        return numbers if (steps > 0).all() or (steps < 0).all() else positions
+        numbers = _numbers(self.classes)
+        if numbers is not None and ((np.diff(numbers) > 0).all() or (np.diff(numbers) < 0).all()):
+            return numbers
+        return np.arange(len(self.classes), dtype=float)
+
+    def joined(self, other: Task) -> Self:
+        """The grades of both, in the order of the one that has them all, or else in that of their numbers."""
+        grades = [*self.classes, *self._lacking(other)]
+        spelling = {normalise_label(name): name for name in grades}
+        theirs = [spelling[normalise_label(name)] for name in other.classes]
+        numbers = _numbers(grades)
+        by_number = [] if numbers is None else [grades[position] for position in np.argsort(numbers)]
+        for order in (self.classes, theirs, by_number):
+            if len(order) == len(grades) and _agrees(self.classes, order) and _agrees(theirs, order):
+                return type(self)(order)
+        raise DuoscopeError(
+            f"The model's grades are {', '.join(self.classes)}, and the data's are {', '.join(theirs)}. "
+            "Set data.order to all of them, with the model's in the order that they have."
+        )
 
     @staticmethod
     def loss(logits: "Tensor", targets: "Tensor", weights: "Tensor") -> "Tensor":
@@ -85,6 +98,19 @@ class Ordinal(Multiclass):
             errors = np.abs(self.grades[answers] - self.grades[truths])
             estimates["mean_absolute_error"] = mean_estimate(Tally.of(errors / span, groups[graded])).spanning(0, span)
         return estimates | super().estimates(targets, probabilities, groups)
+
+
+def _numbers(names: list[str]) -> np.ndarray | None:
+    """The names as numbers, if all are."""
+    try:
+        numbers = np.array([float(name) for name in names])
+    except ValueError:
+        return None
+    return numbers if np.isfinite(numbers).all() else None
+
+
+def _agrees(some: list[str], order: list[str]) -> bool:
+    return all(order.index(lower) < order.index(higher) for lower, higher in pairwise(some))
 
 
 class _Agreement:
