@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 from dataclasses import dataclass
 
@@ -38,32 +39,28 @@ def test_a_named_cluster_gets_the_search_however_small(monkeypatch):
     assert not Workload(uncached_inputs=10).needs_ray()
 
 
+@pytest.fixture
+def ray_executor(ray_running):
+    from ray import cloudpickle
+
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])  # this module is not on a worker's path
+    return RayExecutor()
+
+
 @pytest.fixture(params=["local", pytest.param("ray", marks=pytest.mark.services)])
 def executor(request):
-    if request.param == "local":
-        return LocalExecutor()
-    request.getfixturevalue("ray_running")
-    return RayExecutor()
+    return LocalExecutor() if request.param == "local" else request.getfixturevalue("ray_executor")
 
 
 @dataclass
 class Scripted:
-    """Work that calls a function. The tests' own modules are not on a worker's path, so it is pickled by value."""
+    """Work that calls a function. With `padding`, it is too large for a trial's config."""
 
     function: object
     padding: bytes = b""
 
     def run(self, shared):
         return self.function(shared)
-
-
-@pytest.fixture(autouse=True, scope="module")
-def pickled_by_value():
-    import sys
-
-    from ray import cloudpickle
-
-    cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 
 class Listed(Campaign):
@@ -98,6 +95,11 @@ def test_chunks_come_back_in_order_from_where_the_executor_says(executor):
     found = list(executor.map_chunks(lambda scale, chunk: (scale * sum(chunk), os.getpid()), 10, chunks))
     assert [(chunk, total) for chunk, (total, _) in found] == [(chunk, 10 * sum(chunk)) for chunk in chunks]
     assert {process != os.getpid() for _, (_, process) in found} == {executor.has_workers}
+
+
+def test_work_has_the_priority_of_the_job(executor):
+    [(_, niceness)] = executor.map_chunks(lambda shared, chunk: os.nice(0), None, ["chunk"])
+    assert niceness == os.nice(0)
 
 
 def test_a_chunks_error_reaches_the_caller_as_it_was_raised(executor):
@@ -165,14 +167,14 @@ def test_an_interrupted_campaign_frees_what_it_held(executor, cause):
         wait_until(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"], 30)
 
 
-def test_a_trial_whose_process_is_lost_runs_again(ray_running, tmp_path):
+def test_a_trial_whose_process_is_lost_runs_again(ray_executor, tmp_path):
     def dying_once(shared):
         if not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
             os._exit(1)
         yield Result(1.0)
 
-    assert run(RayExecutor(), Listed([TrialRequest("lost", Scripted(dying_once))])) == {"lost": Result(1.0)}
+    assert run(ray_executor, Listed([TrialRequest("lost", Scripted(dying_once))])) == {"lost": Result(1.0)}
 
 
 def test_a_training_that_was_stopped_in_this_process_resumes_to_the_same_weights(executor, tmp_path):

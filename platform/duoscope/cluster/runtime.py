@@ -170,7 +170,10 @@ def _start_head(session: Path) -> None:
             resources={"TPU": 0},  # detecting TPUs asks a metadata service too
             include_dashboard=False,
             _temp_dir=str(session),
-            _system_config={"preload_python_modules": ["duoscope.host.startup"]},
+            _system_config={
+                "preload_python_modules": ["duoscope.host.startup"],
+                "worker_niceness": 0,  # at Ray's 15, any other busy process leaves the workers a thirtieth of a core
+            },
         )
 
 

@@ -4,8 +4,6 @@ import numpy as np
 
 from duoscope.cluster.executors.base import Executor
 from duoscope.cluster.executors.choice import choose_executor
-from duoscope.cluster.executors.local import LocalExecutor
-from duoscope.cluster.executors.workload import FEWEST_IMAGES_FOR_RAY as FEWEST_IMAGES_FOR_RAY
 from duoscope.cluster.executors.workload import Workload
 from duoscope.cluster.runtime import is_embedded
 from duoscope.data.collection import Collection
@@ -21,18 +19,13 @@ def count_uncached(extraction: Extraction) -> int:
 
 
 def fill_cache(
-    extraction: Extraction,
-    title: str = "Extracting features of {:,} inputs",
-    *,
-    executor: Executor | None = None,
-    local: bool = False,
+    extraction: Extraction, title: str = "Extracting features of {:,} inputs", *, executor: Executor | None = None
 ) -> int:
     """Extract whatever the cache lacks. Returns how many images and texts that took.
 
     Args:
         executor: The job's. A job that has no other long work gives none, and gets one for this step.
     """
-    executor = LocalExecutor() if local else executor
     count = count_uncached(extraction)
     if not count:
         return 0

@@ -32,7 +32,7 @@ def make_submission(job: "AnyJob | None", defaults: Mapping[str, str] = {}) -> S
     submission = Submission(job=None, spaces={}, defaults=shareable_settings() | dict(defaults))
     if job is None:
         return submission
-    settings = job.model_dump(mode="json", exclude_unset=True) | {"kind": job.kind}
+    settings: dict[str, Any] = job.model_dump(mode="json", exclude_unset=True) | {"kind": job.kind}
     # A `tune` names a space, and so may a `build`, by itself or as the trial of a `tune`.
     for section in (settings, settings.get("svm"), settings.get("job", {}).get("svm")):
         if section and Path(section.get("space", "")).is_file():
