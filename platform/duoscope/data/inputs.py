@@ -3,7 +3,7 @@
 import itertools
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -112,8 +112,7 @@ def list_inputs(
     """An input for each file, row or DICOM series. No image is decoded."""
     found: list[Input] = []
     loose: list[Item] = []  # the images given one by one since the last collection
-    sources = itertools.chain.from_iterable([given] if is_table(given) else listed(given) for given in inputs)
-    for position, source in enumerate(sources):
+    for position, source in enumerate(_one_by_one(inputs)):
         if is_table(source):
             found += [*_loose_inputs(loose, limits), *read_table_in_memory(source)]
             loose = []
@@ -132,6 +131,12 @@ def list_inputs(
     if not found:
         raise DuoscopeError("There is nothing to classify. Give an image, a text, or both.")
     return found
+
+
+def _one_by_one(inputs: Iterable[Given]) -> Iterator[Any]:
+    """Each image, path and table. Iterating over a DataFrame would give its headers."""
+    for given in inputs:
+        yield from [given] if is_table(given) else listed(given)
 
 
 def _captioned(inputs: Sequence[Input], text: str) -> Input:

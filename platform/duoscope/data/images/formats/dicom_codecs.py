@@ -3,7 +3,10 @@
 Of pydicom's own plug-ins for lossless and 12-bit JPEG, one is GPL and the other aborts the process on a corrupt file.
 """
 
+from typing import cast
+
 import imagecodecs
+import numpy as np
 from pydicom import uid
 from pydicom.pixels import get_decoder
 from pydicom.pixels.decoders.base import DecodeRunner
@@ -21,7 +24,8 @@ def is_available(syntax: str) -> bool:
 def decode_frame(frame: bytes, runner: DecodeRunner) -> bytes:
     """One compressed frame's pixels, in the type and the size that the DICOM header states."""
     # A buffer of the size that the DICOM header states refuses a stream that claims more.
-    out = bytearray(runner.rows * runner.columns * runner.samples_per_pixel * runner.pixel_dtype.itemsize)
+    size = runner.rows * runner.columns * runner.samples_per_pixel * runner.pixel_dtype.itemsize
+    out = cast(np.ndarray, bytearray(size))  # imagecodecs takes any buffer, though its types say an array
     if runner.transfer_syntax in uid.JPEGLSTransferSyntaxes:
         values = imagecodecs.jpegls_decode(frame, out=out)
     elif runner.transfer_syntax in uid.JPEGTransferSyntaxes:
