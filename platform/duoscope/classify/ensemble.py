@@ -1,6 +1,7 @@
 """The retrieval paper's classifier: an SVM for each feature, combined by MLR or by their product.
 
-Shapes are for n items and m classes.
+Shapes are for n items and m classes. Where an item may have several findings, each feature has an SVM for each, and
+the m probabilities stand alone.
 """
 
 import itertools
@@ -11,10 +12,12 @@ from typing import Literal, Self
 
 import numpy as np
 
-from duoscope.classify.labels import Labels
+from duoscope.classify.by_finding import FindingMlr, FindingProduct
+from duoscope.classify.labels import Labels, are_separable
 from duoscope.classify.mlr import Mlr
 from duoscope.classify.product import Product
 from duoscope.classify.svm.distances import Scaler, squared_distances, squared_norms
+from duoscope.classify.svm.findings import FindingsProblem, FindingSvms
 from duoscope.classify.svm.machine import Svm, SvmProblem
 from duoscope.classify.svm.selection import Setting
 from duoscope.data.vectors import Part, Vectors, pack, unpack
@@ -25,7 +28,8 @@ VISUAL = "visual"
 EVERYTHING = "visual+text"
 #: `mlr` and `product` combine one SVM a feature; `blocks` is MLR over the concatenated visual SVM and text's.
 System = Literal["mlr", "product", "blocks"]
-_COMBINERS: dict[System, type[Mlr] | type[Product]] = {"mlr": Mlr, "product": Product, "blocks": Mlr}
+Combiner = Mlr | Product | FindingMlr | FindingProduct
+Problem = SvmProblem | FindingsProblem
 #: Which parts an item has. Each case has its own MLR weights.
 Case = Literal["both", "image", "text"]
 CASES: dict[Case, set[Part]] = {"both": {"image", "text"}, "image": {"image"}, "text": {"text"}}
@@ -49,17 +53,19 @@ class Ensemble:
     scalers: dict[str, Scaler]
     #: The scaled training rows, sorted by class. All the SVMs' support vectors are among them.
     references: Vectors
-    svms: dict[str, Svm] = field(default_factory=dict)
-    combiners: dict[tuple[System, Case], Mlr | Product] = field(default_factory=dict)
+    #: Whether the classes are findings, of which an item may have any number.
+    by_finding: bool = False
+    svms: dict[str, Svm | FindingSvms] = field(default_factory=dict)
+    combiners: dict[tuple[System, Case], Combiner] = field(default_factory=dict)
 
     @classmethod
     def prepare(
         cls, classes: list[str], chosen: System, parts: dict[str, Part], vectors: Vectors, targets: np.ndarray
     ) -> Self:
-        """An ensemble with no SVMs yet, for training `vectors` sorted by their `targets`."""
+        """An ensemble with no SVMs yet, for training `vectors` and their `targets`, as in `Labels`."""
 
         def separable(features: list[str]) -> bool:
-            return len(np.unique(targets[_rows_with(vectors, features)])) > 1
+            return are_separable(targets[_rows_with(vectors, features)])
 
         parts = {name: part for name, part in parts.items() if separable([name])}
         machines = {name: [name] for name in parts}
@@ -71,16 +77,17 @@ class Ensemble:
         scalers = {name: Scaler.fit(vectors.matrices[name][vectors.has(name)]) for name in parts}
         scaled = {name: scalers[name](vectors.matrices[name]) for name in parts}
         references = Vectors(scaled, {name: vectors.has(name) for name in parts}, vectors.count)
-        return cls(classes, chosen, parts, machines, scalers, references)
+        return cls(classes, chosen, parts, machines, scalers, references, by_finding=targets.ndim == 2)
 
-    def problem(self, machine: str, labels: Labels, among: np.ndarray | None = None) -> SvmProblem:
+    def problem(self, machine: str, labels: Labels, among: np.ndarray | None = None) -> Problem:
         """The SVM's training rows: all that have its features, or those of them `among` (n,)."""
         features = self.machines[machine]
         rows = _rows_with(self.references, features)
-        if among is not None and len(np.unique(labels.targets[rows & among])) > 1:
+        if among is not None and are_separable(labels.targets[rows & among]):
             rows = rows & among
         blocks = [self.references.matrices[name][rows] for name in features]
-        return SvmProblem(blocks, labels.take(rows))
+        problem_class = FindingsProblem if self.by_finding else SvmProblem
+        return problem_class(blocks, labels.take(rows))
 
     def fit(self, settings: Mapping[str, Setting], labels: Labels, landmarks: np.ndarray | None = None) -> np.ndarray:
         """Fit each SVM at its (gamma, C), then the combiners on the SVMs' out-of-fold probabilities.
@@ -117,9 +124,10 @@ class Ensemble:
         if landmarks is None:
             svm, held_out = problem.fit(gamma, cost)
         else:
-            from duoscope.classify.svm.nystroem import fit_nystroem
+            from duoscope.classify.svm.nystroem import fit_nystroem, fit_nystroem_findings
 
-            svm, held_out = fit_nystroem(problem.blocks, labels.take(rows), landmarks[rows], gamma, cost)
+            approximate = fit_nystroem_findings if self.by_finding else fit_nystroem
+            svm, held_out = approximate(problem.blocks, labels.take(rows), landmarks[rows], gamma, cost)
         self.svms[machine] = svm
         return self._over_all_classes(machine, rows, held_out)
 
@@ -132,13 +140,20 @@ class Ensemble:
             features = [name for member in members for name in self.machines[member]]
             rows = _rows_with(self.references, features) & labels.trusted
             stacked = np.stack([votes[member] for member in members], axis=2)
-            combiner, held_out = _COMBINERS[system].fit(stacked[rows], labels.targets[rows], labels.folds[rows])
+            combiner, held_out = self._combiner_class(system).fit(
+                stacked[rows], labels.targets[rows], labels.folds[rows]
+            )
             self.combiners[system, case] = combiner
             if system == self.chosen:
                 answers = combiner.probabilities(stacked)
                 answers[rows] = held_out
                 probabilities[cases == case] = answers[cases == case]
         return probabilities
+
+    def _combiner_class(self, system: System) -> type[Combiner]:
+        if system == "product":
+            return FindingProduct if self.by_finding else Product
+        return FindingMlr if self.by_finding else Mlr
 
     def _combiner_keys(self) -> list[tuple[System, Case]]:
         """Each system, with each case that can arise."""
@@ -208,19 +223,22 @@ class Ensemble:
 
     def _over_all_classes(self, machine: str, rows: np.ndarray, fitted: np.ndarray) -> np.ndarray:
         """(n, m) from the SVM's own rows and classes. A class that it never saw gets an even share, not a veto."""
-        known = self.svms[machine].classes
+        svm = self.svms[machine]
         count = len(self.classes)
+        known = svm.classes if isinstance(svm, Svm) else np.arange(count)
         probabilities = np.outer(rows, np.full(count, 1 / count))
         probabilities[np.ix_(rows, known)] = fitted * len(known) / count
         return probabilities
 
     def save(self, writer: ModelWriter) -> None:
-        layout = {
+        layout: dict[str, object] = {
             "classes": self.classes,
             "chosen": self.chosen,
             "parts": self.parts,
             "machines": self.machines,
         }
+        if self.by_finding:
+            layout["by_finding"] = True
         writer.json("classifier/layout", layout)
         for position, name in enumerate(self.parts):
             arrays = pack(self.references.matrices[name]) | {"present": self.references.has(name)}
@@ -241,10 +259,12 @@ class Ensemble:
             matrices[name] = unpack(arrays)
             present[name] = arrays["present"]
         ensemble.references = Vectors(matrices, present, len(arrays["present"]))
+        svm_class = FindingSvms if ensemble.by_finding else Svm
         for position, name in enumerate(ensemble.machines):
-            ensemble.svms[name] = Svm(**reader.arrays(f"classifier/svm-{position}"))
+            ensemble.svms[name] = svm_class(**reader.arrays(f"classifier/svm-{position}"))
         for system, case in ensemble._combiner_keys():
-            ensemble.combiners[system, case] = _COMBINERS[system](**reader.arrays(f"classifier/{system}-{case}"))
+            arrays = reader.arrays(f"classifier/{system}-{case}")
+            ensemble.combiners[system, case] = ensemble._combiner_class(system)(**arrays)
         return ensemble
 
 

@@ -47,11 +47,16 @@ def _logits(responses: np.ndarray) -> np.ndarray:
 
 def _fit_weights(votes: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """(m, K) by non-negative least squares: each class's response should be 1 on its rows, and 0 on the others."""
-    from scipy.optimize import nnls
-
     _, classes, classifiers = votes.shape
     weights = np.full((classes, classifiers), 1 / classifiers)  # stays so for a class with no rows to learn from
     for target in np.unique(targets):
-        indicator = (targets == target).astype(float)
-        weights[target], _ = nnls(votes[:, target], indicator, maxiter=50 * classifiers)
+        weights[target] = non_negative_weights(votes[:, target], targets == target)
+    return weights
+
+
+def non_negative_weights(votes: np.ndarray, indicator: np.ndarray) -> np.ndarray:
+    """(K,) the weights whose sum of one class's `votes` (n, K) is nearest to its 0/1 `indicator` (n,)."""
+    from scipy.optimize import nnls
+
+    weights, _ = nnls(votes, indicator.astype(float), maxiter=50 * votes.shape[1])
     return weights

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from duoscope.classify.labels import Labels
+from duoscope.classify.labels import Labels, are_separable
 from duoscope.classify.svm.coupling import couple, fit_sigmoids, pairs_of
 from duoscope.classify.svm.distances import mean_squared_distances, rbf
+from duoscope.classify.svm.findings import FindingSvms, apply_sigmoids, fit_finding_sigmoids
 from duoscope.classify.svm.machine import Svm
 from duoscope.data.vectors import Matrix
 
@@ -26,16 +27,9 @@ def fit_nystroem(
     """
     classes, targets = np.unique(labels.targets, return_inverse=True)
     mapped, whitening = _feature_map(blocks, landmarks, gamma)
-    problem = _LeastSquares(mapped, targets, len(classes), cost)
-
-    folds = [labels.folds == fold for fold in np.unique(labels.folds)]
-    all_moments = sum(map(problem.moments, folds), np.zeros(()))
-    scores = np.empty((len(targets), len(classes)), np.float32)
-    for held_out in folds:
-        scores[held_out] = mapped[held_out] @ problem.solve(all_moments - problem.moments(held_out))
+    weights, scores = _LeastSquares(mapped, targets, len(classes), cost).fit(labels.folds)
     sigmoids = _fit_pair_sigmoids(scores[labels.trusted], targets[labels.trusted])
 
-    weights = problem.solve(all_moments).T
     coefficients = weights[:, :-1] @ whitening.T
     intercepts = weights[:, -1]
     first, second = np.triu_indices(len(classes), 1)
@@ -48,6 +42,26 @@ def fit_nystroem(
         sigmoids=sigmoids,
     )
     return svm, _probabilities(scores, sigmoids)
+
+
+def fit_nystroem_findings(
+    blocks: Sequence[Matrix], labels: Labels, landmarks: np.ndarray, gamma: float, cost: float
+) -> tuple[FindingSvms, np.ndarray]:
+    """As `FindingsProblem.fit`, by the same approximation. Each finding is fitted on the rows where it is known."""
+    mapped, whitening = _feature_map(blocks, landmarks, gamma)
+    weights = np.zeros((labels.targets.shape[1], mapped.shape[1]), np.float32)
+    decisions = np.zeros(labels.targets.shape, np.float32)
+    for finding, targets in enumerate(labels.targets.T):
+        known = targets >= 0
+        if are_separable(targets[known]):
+            problem = _LeastSquares(mapped[known], targets[known].astype(int), 2, cost)
+            by_class, scores = problem.fit(labels.folds[known])
+            weights[finding] = by_class[1]
+            decisions[:, finding] = mapped @ by_class[1]
+            decisions[known, finding] = scores[:, 1]
+    sigmoids = fit_finding_sigmoids(decisions[labels.trusted], labels.targets[labels.trusted])
+    svms = FindingSvms(np.array(gamma), weights[:, :-1] @ whitening.T, weights[:, -1], sigmoids)
+    return svms, apply_sigmoids(decisions, sigmoids)
 
 
 def _feature_map(blocks: Sequence[Matrix], landmarks: np.ndarray, gamma: float) -> tuple[np.ndarray, np.ndarray]:
@@ -82,6 +96,15 @@ class _LeastSquares:
         # A row weighs the root of its class's rarity: unweighted, rare classes lose; fully balanced, common ones do.
         rarity = len(targets) / classes / np.bincount(targets)
         self._root_weights = (rarity**0.25).astype(np.float32)[targets, None]
+
+    def fit(self, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(m, d) the weights on all rows, and (n, m) each row's scores from a fit without its fold."""
+        masks = [folds == fold for fold in np.unique(folds)]
+        all_moments = sum(map(self.moments, masks), np.zeros(()))
+        scores = np.empty((len(folds), self._classes), np.float32)
+        for held_out in masks:
+            scores[held_out] = self._mapped[held_out] @ self.solve(all_moments - self.moments(held_out))
+        return self.solve(all_moments).T, scores
 
     def moments(self, rows: np.ndarray) -> np.ndarray:
         """(d, d + m) [X'X | X'Y] of `rows`. Those of several sets of rows add up."""
