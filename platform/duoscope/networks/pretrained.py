@@ -4,11 +4,15 @@ from pathlib import Path
 from typing import Any
 
 import timm
-from timm.models import PretrainedCfg
+from timm.layers import PatchEmbed
+from timm.models import PretrainedCfg, VisionTransformer
 from torch import nn
 
 from duoscope.errors import DuoscopeError, suggest
 from duoscope.networks.inference.weights import SAFETENSORS, find_weights
+
+#: DINOv2 was trained at this size. timm lists the 518 pixels of its last few steps, which cost seven times as much.
+_DINOV2_SIDE = 224
 
 
 def check_architecture(name: str) -> None:
@@ -25,12 +29,35 @@ def create_untrained(name: str, **arguments: Any) -> nn.Module:
 def input_side(network: Any, wanted: int | None) -> int:
     """The side of the images that a timm network is to be given: `wanted`, or else its usual one."""
     config = network.pretrained_cfg
+    name = config["architecture"]
     usual = config["input_size"][-1]
-    if not wanted or wanted == usual:
+    if not wanted:
+        return _DINOV2_SIDE if "dinov2" in name else usual
+    if wanted == usual:
         return usual
-    if config.get("fixed_input_size") or wanted < config.get("min_input_size", [0])[-1]:
-        raise DuoscopeError(f"{config['architecture']} cannot take {wanted}-pixel images. Leave the size at {usual}.")
+    patch = _patch_side(network)
+    if patch:
+        if wanted % patch:  # the pixels that are left over at two edges would never be seen
+            nearest = max(round(wanted / patch), 1) * patch
+            raise DuoscopeError(f"{name} cannot take {wanted}-pixel images. Use a multiple of {patch}, as {nearest}.")
+    elif config.get("fixed_input_size") or wanted < config.get("min_input_size", [0])[-1]:
+        raise DuoscopeError(f"{name} cannot take {wanted}-pixel images. Leave the size at {usual}.")
     return wanted
+
+
+def resize_input(network: Any, height: int, width: int) -> None:
+    """Make a timm network take images of a size that `input_side` allows, in place.
+
+    A vision transformer's position embeddings are interpolated. Other networks need no change.
+    """
+    if _patch_side(network) and network.patch_embed.img_size != (height, width):
+        network.set_input_size(img_size=(height, width))
+
+
+def _patch_side(network: Any) -> int | None:
+    """The side of a plain vision transformer's patches. It is None for any other network."""
+    is_plain = type(network) is VisionTransformer and isinstance(network.patch_embed, PatchEmbed)
+    return network.patch_embed.patch_size[0] if is_plain else None
 
 
 def load_pretrained(name: str, folder: Path | None, **arguments: Any) -> nn.Module:
