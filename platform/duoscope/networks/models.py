@@ -72,6 +72,12 @@ class Backbone(nn.Module):
         #: The length of its embedding.
         self.outputs: int = getattr(network, "head_hidden_size", None) or network.num_features
 
+    def resize_input(self, height: int, width: int) -> None:
+        """Fit a transformer's position embeddings to scans of this size."""
+        from duoscope.networks.pretrained import resize_input
+
+        resize_input(self.timm, height, width)
+
     def forward(self, scans: Tensor) -> Tensor:
         return self.timm(scans.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last))
 
@@ -88,6 +94,8 @@ class ScanNetwork(nn.Module):
         #: The task's loss, for the kind's objective to use.
         self.class_loss = loss
         self.encoder, self.head = kind.build(architecture)
+        if self.backbone:
+            self.backbone.resize_input(architecture.height, architecture.width)
         self.aids = nn.ModuleDict(kind.aids(architecture) if with_auxiliary else {})
 
     @classmethod

@@ -233,10 +233,15 @@ def _encoder_name(job: TrainJob) -> str | None:
 
 
 def _pretrained_start(encoder: str, job: TrainJob) -> _Start:
-    from duoscope.networks.pretrained import input_side, load_pretrained
+    from duoscope.networks.pretrained import input_side, load_pretrained, resize_input
 
     network = load_pretrained(encoder, job.weights, num_classes=0)
-    for side in (job.network.height, job.network.width):
-        input_side(network, side)  # refuses a size that the encoder cannot take
+    height = job.network.height
+    width = job.network.width
+    for wanted in (height, width):
+        input_side(network, wanted)  # refuses a size that the encoder cannot take
+    side = height or width or input_side(network, None)
+    # Now, or the position embeddings would not fit the network that is trained, and would be left out.
+    resize_input(network, height or side, width or side)
     weights = {f"encoder.0.timm.{name}": value.numpy() for name, value in network.state_dict().items()}
-    return _Start(weights, job.network.height or job.network.width or input_side(network, None))
+    return _Start(weights, side)
