@@ -3,9 +3,9 @@ import pytest
 from scipy.special import softmax
 from sklearn.linear_model import LinearRegression
 
-from duoscope.classify.calibration import fit_temperature
 from duoscope.classify.mlr import Mlr
 from duoscope.classify.product import Product
+from duoscope.tasks.calibration import fit_temperature
 
 RANDOM = np.random.default_rng(0)
 TARGETS, FOLDS = RANDOM.integers(0, 3, 3000), RANDOM.integers(0, 5, 3000)

@@ -33,6 +33,9 @@ def test_metrics_are_scikit_learns():
         truth, called = targets == target, answers == target
         assert ours["precision"] == pytest.approx(metrics.precision_score(truth, called))
         assert ours["recall"] == pytest.approx(metrics.recall_score(truth, called))
+        assert ours["average_precision"] == pytest.approx(
+            metrics.average_precision_score(truth, probabilities[:, target])
+        )
         assert ours["f1"] == pytest.approx(metrics.f1_score(truth, called))
         assert ours["specificity"] == pytest.approx(metrics.recall_score(~truth, ~called))
         assert ours["auroc"] == pytest.approx(metrics.roc_auc_score(truth, probabilities[:, target]))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import expit, softmax
 from sklearn import metrics
 
 from duoscope.data.collection import DIGEST, Collection
@@ -13,6 +14,8 @@ from duoscope.evaluation.classification import score_predictions
 from duoscope.models.predictions import Predictions
 from duoscope.tasks.intervals import Tally, mean_estimate
 from duoscope.tasks.multiclass import Multiclass
+from duoscope.tasks.multilabel import Multilabel
+from duoscope.tasks.ordinal import Ordinal
 
 SAMPLES = 300
 #: An interval that covers 95% of the time falls below this in 300 samples less than once in 100 times.
@@ -53,6 +56,9 @@ class Population:
         for position in range(len(self.patients)):
             truth[str(position), "specificity"] = (answers[targets != position] != position).mean()
             truth[str(position), "auroc"] = metrics.roc_auc_score(targets == position, probabilities[:, position])
+            precision = metrics.average_precision_score(targets == position, probabilities[:, position])
+            truth[str(position), "average_precision"] = precision
+        truth["all", "macro_auroc"] = np.mean([value for (_, metric), value in truth.items() if metric == "auroc"])
         return truth
 
     def measure(self, random):
@@ -123,3 +129,32 @@ def test_maps_interval_holds_its_coverage(topics, most_width):
     _, lows, highs = np.array([mean_estimate(Tally.of(sample, np.arange(topics))) for sample in precisions]).T
     assert np.mean((lows <= 0.9) & (highs >= 0.9)) >= 0.93
     assert np.mean(highs - lows) < most_width
+
+
+def grades(random, patients, noise):
+    """Five grades, and a model that sees them through noise."""
+    targets = random.choice(5, patients, p=[0.4, 0.2, 0.2, 0.15, 0.05])
+    seen = targets + random.normal(0, noise, patients)
+    return Ordinal(list("01234")), targets, softmax(-np.square(np.arange(5) - seen[:, None]), axis=1)
+
+
+def findings(random, patients, noise):
+    """Three findings, common to rare, and a model that sees them through noise."""
+    targets = (random.random((patients, 3)) < [0.4, 0.2, 0.08]).astype(np.int8)
+    return Multilabel(list("abc")), targets, expit(targets + random.normal(0, noise, targets.shape))
+
+
+@pytest.mark.parametrize("draw", [grades, findings])
+@pytest.mark.parametrize(("patients", "noise"), [(12, 0.4), (150, 0.8)])
+def test_each_tasks_own_intervals_hold_their_coverage(draw, patients, noise):
+    """Each patient has two rows that are alike."""
+    random = np.random.default_rng(0)
+    task, targets, probabilities = draw(random, 50_000, noise)
+    truth = task.estimates(targets, probabilities, np.arange(len(targets)))
+    groups = np.arange(patients).repeat(2)
+    covered = defaultdict(list)
+    for _ in range(SAMPLES):
+        _, targets, probabilities = draw(random, patients, noise)
+        for key, found in task.estimates(targets[groups], probabilities[groups], groups).items():
+            covered[key].append(found is None or found.low <= truth[key].value <= found.high)
+    assert min(np.mean(covered[key]) for key in task.headlines[:2]) >= LEAST_COVERAGE

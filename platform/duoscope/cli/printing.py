@@ -5,10 +5,9 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-if TYPE_CHECKING:
-    from duoscope.results.metrics import ClassificationMetrics, RetrievalMetrics
+from duoscope.results.metrics import METRIC_TITLES, ClassificationMetrics, RetrievalMetrics
 
 Result = TypeVar("Result")
 #: A title and its value. An empty title continues the line above.
@@ -99,18 +98,27 @@ def _with_interval(value: float, interval: Sequence[float]) -> str:
     return f"{value:.3f} ({interval[0]:.3f} to {interval[1]:.3f})"
 
 
-def _classification_lines(metrics: "ClassificationMetrics") -> Iterator[Line]:
-    accuracy = _with_interval(metrics["accuracy"], metrics["accuracy_interval"])
+def _classification_lines(metrics: ClassificationMetrics) -> Iterator[Line]:
+    # A job on a cluster may have run under an earlier release, whose results lack some keys.
+    chief, *others = metrics.get("headlines", ["accuracy", "macro_f1"])
+    title, figure = _metric_line(metrics, chief)
     if metrics.get("named_groups", True):
-        yield "Accuracy", f"{accuracy} on {metrics['rows']:,} held-out rows in {metrics['groups']:,} groups"
+        yield title, f"{figure} on {metrics['rows']:,} held-out rows in {metrics['groups']:,} groups"
     else:
-        yield "Accuracy", f"{accuracy} on {metrics['rows']:,} held-out rows"
+        yield title, f"{figure} on {metrics['rows']:,} held-out rows"
         yield "", _NO_GROUPS
-    yield "Macro-F1", _with_interval(metrics["macro_f1"], metrics["macro_f1_interval"])
+    for key in others:
+        yield _metric_line(metrics, key)
     yield "Coverage", f"{metrics['coverage']:.3f}"
 
 
-def _retrieval_lines(metrics: "RetrievalMetrics") -> Iterator[Line]:
+def _metric_line(metrics: Mapping[str, Any], key: str) -> Line:
+    if metrics[key] is None:
+        return METRIC_TITLES[key], "not defined"
+    return METRIC_TITLES[key], _with_interval(metrics[key], metrics[f"{key}_interval"])
+
+
+def _retrieval_lines(metrics: RetrievalMetrics) -> Iterator[Line]:
     kind = "topics" if metrics["judgments"] == "given" else "rule-made same-class topics"
     mean_precision = _with_interval(metrics["map"], metrics["map_interval"])
     yield "MAP", f"{mean_precision} on {metrics['topics']} {kind}, fusion {metrics['fusion']}"

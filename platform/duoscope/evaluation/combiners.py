@@ -1,6 +1,7 @@
 """The retrieval paper's Tables 1 and 3: each SVM alone, and equal against MLR weights.
 
-Each figure is the accuracy of the most probable class, over the rows that have what its classifier reads.
+Each figure is over the rows that have what its classifier reads. It is the accuracy of the most probable class, or
+for findings that stand alone, their mean AUROC.
 """
 
 import numpy as np
@@ -21,11 +22,11 @@ class ClassifierComparison:
         self._cases = ensemble.cases(vectors)
 
     def svms(self) -> dict[str, float | None]:
-        """Table 1: each SVM's accuracy."""
-        return {machine: self._accuracy(vote) for machine, vote in self._votes.items()}
+        """Table 1: each SVM's score."""
+        return {machine: self._score(vote) for machine, vote in self._votes.items()}
 
     def combiners(self) -> dict[str, dict[str, float | None]]:
-        """Table 3: for each set of SVMs, the accuracy of each way to combine them."""
+        """Table 3: for each set of SVMs, the score of each way to combine them."""
         table = {}
         if self._ensemble.members("mlr", "both"):
             without_text = np.where(np.isin(self._cases, ["both", "image"]), "image", "")
@@ -33,32 +34,33 @@ class ClassifierComparison:
         table["individual"] = self._combine_individual_svms(self._cases)
         if "blocks" in self._ensemble.systems:
             table["blocks"] = {
-                "equal": self._equal_accuracy(self._cases, "blocks"),
-                "mlr": self._fitted_accuracy(self._cases, "blocks"),
+                "equal": self._equal_score(self._cases, "blocks"),
+                "mlr": self._fitted_score(self._cases, "blocks"),
             }
         return table
 
     def _combine_individual_svms(self, cases: np.ndarray) -> dict[str, float | None]:
         return {
-            "equal": self._equal_accuracy(cases, "mlr"),
-            "mlr": self._fitted_accuracy(cases, "mlr"),
-            "product": self._fitted_accuracy(cases, "product"),
+            "equal": self._equal_score(cases, "mlr"),
+            "mlr": self._fitted_score(cases, "mlr"),
+            "product": self._fitted_score(cases, "product"),
         }
 
-    def _equal_accuracy(self, cases: np.ndarray, system: System) -> float | None:
-        summed = np.zeros((len(cases), len(self._task.classes)))
+    def _equal_score(self, cases: np.ndarray, system: System) -> float | None:
+        means = np.zeros((len(cases), len(self._task.classes)))
         for case in CASES:
             rows = cases == case
-            for member in self._ensemble.members(system, case):
-                summed[rows] += self._votes[member][rows]
-        return self._accuracy(summed)
+            members = self._ensemble.members(system, case)
+            if members:
+                means[rows] = np.mean([self._votes[member][rows] for member in members], axis=0)
+        return self._score(means)
 
-    def _fitted_accuracy(self, cases: np.ndarray, system: System) -> float | None:
-        return self._accuracy(self._ensemble.combine(self._votes, cases, system))
+    def _fitted_score(self, cases: np.ndarray, system: System) -> float | None:
+        return self._score(self._ensemble.combine(self._votes, cases, system))
 
-    def _accuracy(self, probabilities: np.ndarray) -> float | None:
+    def _score(self, probabilities: np.ndarray) -> float | None:
         answered = probabilities.any(axis=1)
         if not answered.any():
             return None
-        right = self._task.is_right(self._targets, self._task.decide(probabilities))
-        return float(right[answered].mean())
+        scores = self._task.score(self._targets[answered], probabilities[answered])
+        return scores["accuracy" if self._task.exclusive else self._task.metric]

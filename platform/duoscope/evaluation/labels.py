@@ -51,6 +51,10 @@ def require_matched_labels(rows: Collection, classes: Sequence[str], declared_un
 
 def describe_unknown_labels(metrics: ClassificationMetrics, described: str) -> str:
     """A note on the rows whose label the model has no class for. `described` names the rows, such as "test rows"."""
+    if metrics["confusion"] is None:  # findings stand alone
+        return (
+            f"The model has no class for {_listed(list(metrics['unknown_labels']))}. Only its own findings are scored."
+        )
     unknown_rows = sum(metrics["unknown_labels"].values())
     known_rows = metrics["rows"] - unknown_rows
     note = (
@@ -65,7 +69,7 @@ def describe_unknown_labels(metrics: ClassificationMetrics, described: str) -> s
 def _explain_unmatched(source: str, unmatched: dict[str, int], classes: Sequence[str]) -> str:
     lines = [
         f"{source} has labels that are not among the model's classes ({_listed(classes)}). "
-        "Map each to its class, or declare it unknown to the model, so that its rows count as mistakes:"
+        "Map each to its class, or declare it unknown to the model:"
     ]
     for label, count in list(unmatched.items())[:_MOST_LISTED]:
         mapping = shlex.quote(f"{label}={_likely_class(label, classes)}")

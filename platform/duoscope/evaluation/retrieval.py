@@ -121,17 +121,18 @@ def ask_topics(pipeline: Pipeline, topics: Iterable[Topic]) -> Iterator[TopicQue
 
 
 def class_topics(pipeline: Pipeline, rows: Collection, vectors: Vectors) -> tuple[list[TopicQuery], Judgments]:
-    """For want of topics: held-out `rows` as queries, to which other groups' items of their class are relevant."""
+    """For want of topics: held-out `rows` as queries, to which other groups' items that share a class are relevant."""
+    task = pipeline.task
     items = pipeline.index.items
     item_names = np.array([trec_name(item) for item in items["id"]])
-    item_targets = items.targets(pipeline.classes)
+    item_classes = task.indicators(task.targets(items)) == 1
     item_groups, item_contents = _groups_and_contents(items)
-    row_targets = rows.targets(pipeline.classes)
+    row_classes = task.indicators(task.targets(rows)) == 1
     row_groups, row_contents = _groups_and_contents(rows)
     texts = rows.texts
 
     searchable = np.logical_or.reduce([vectors.has(name) for name in pipeline.index.columns])
-    candidates = np.flatnonzero((row_targets >= 0) & searchable).tolist()
+    candidates = np.flatnonzero(row_classes.any(axis=1) & searchable).tolist()
     candidates.sort(key=lambda row: row_contents[row])  # as good as random, whatever the order of the manifest
     count = min(max(_MOST_CLASS_JUDGMENTS // len(items), _FEWEST_CLASS_TOPICS), _MOST_CLASS_TOPICS)
 
@@ -140,7 +141,7 @@ def class_topics(pipeline: Pipeline, rows: Collection, vectors: Vectors) -> tupl
     for row in candidates[:count]:
         # An unlabelled item can be neither right nor wrong, so it takes no place in the ranking.
         allowed = items.has("label") & (item_groups != row_groups[row]) & (item_contents != row_contents[row])
-        relevant = item_targets[allowed] == row_targets[row]
+        relevant = item_classes[:, row_classes[row]].any(axis=1)[allowed]
         if relevant.any():
             query = Query(pipeline, [Source(vectors.row(row), [texts[row]])])
             topics.append(TopicQuery(str(row), query, allowed, str(row_groups[row])))

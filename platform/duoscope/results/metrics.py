@@ -5,6 +5,16 @@ from typing import Literal, NotRequired, TypedDict
 #: The lower and the upper end of a 95% confidence interval.
 Interval = list[float]
 
+#: What people call each metric that sums up a classifier.
+METRIC_TITLES = {
+    "accuracy": "Accuracy",
+    "macro_f1": "Macro-F1",
+    "macro_auroc": "Mean AUROC",
+    "macro_average_precision": "Mean AP",
+    "quadratic_kappa": "Kappa",
+    "mean_absolute_error": "Mean error",
+}
+
 
 class ClassMetrics(TypedDict):
     """One class against the rest. A metric and its interval are None where the rows do not define it."""
@@ -19,10 +29,13 @@ class ClassMetrics(TypedDict):
     specificity_interval: Interval | None
     auroc: float | None
     auroc_interval: Interval | None
+    average_precision: float | None
+    average_precision_interval: Interval | None
+    #: How many rows have the class.
     rows: int
 
 
-#: The rows whose highest probability is in the tenth that begins at `from`, its mean, and how often it is right.
+#: The rows whose probability is in the tenth that begins at `from`, its mean, and how often it is right.
 ReliabilityBin = TypedDict("ReliabilityBin", {"from": float, "rows": int, "confidence": float, "accuracy": float})
 
 
@@ -31,10 +44,35 @@ class Subgroup(TypedDict):
 
     rows: int
     accuracy: float
+    #: The task's own metric, for a multi-label or an ordinal one.
+    macro_auroc: NotRequired[float | None]
+    quadratic_kappa: NotRequired[float | None]
 
 
-class ClassificationMetrics(TypedDict):
-    #: An abstention counts as a mistake.
+class TaskMetrics(TypedDict, total=False):
+    """The metrics that depend on the task. They score the best answer, even where the model would abstain.
+
+    One is None where the rows do not define it.
+    """
+
+    #: Every task: the mean over the classes, each against the rest.
+    macro_auroc: float | None
+    macro_auroc_interval: Interval | None
+    #: Multi-label.
+    macro_average_precision: float | None
+    macro_average_precision_interval: Interval | None
+    #: Ordinal. The error is in the grades' own numbers, if they are numbers.
+    quadratic_kappa: float | None
+    quadratic_kappa_interval: Interval | None
+    mean_absolute_error: float | None
+    mean_absolute_error_interval: Interval | None
+
+
+class ClassificationMetrics(TaskMetrics):
+    task: str
+    #: The keys of the metrics that say most about this task, the chief one first.
+    headlines: list[str]
+    #: An abstention counts as a mistake. A multi-label row is right only if each of its known findings is.
     accuracy: float
     accuracy_interval: Interval
     #: Macro averages are over the classes that the rows have.
@@ -57,13 +95,14 @@ class ClassificationMetrics(TypedDict):
     reliability: list[ReliabilityBin]
     #: The model's classes, and then any other labels that the rows have.
     per_class: dict[str, ClassMetrics]
-    #: How many rows have each label that is not one of the model's classes. They count as mistakes.
+    #: How many rows have each label that is not one of the model's classes. They count as mistakes, except in a
+    #: multi-label task, where such a finding is not scored.
     unknown_labels: dict[str, int]
-    #: True class by answer, in the order of `per_class`. The last column counts abstentions.
-    confusion: list[list[int]]
+    #: True class by answer, in the order of `per_class`. The last column counts abstentions. None if multi-label.
+    confusion: list[list[int]] | None
     #: For each column that was asked for, the rows that have each value.
     by: dict[str, dict[str, Subgroup]]
-    #: For a pipeline: the accuracy of each SVM alone, and of each way to combine them.
+    #: For a pipeline: the accuracy (if multi-label, mean AUROC) of each SVM alone, and of each way to combine them.
     svms: NotRequired[dict[str, float | None]]
     combiners: NotRequired[dict[str, dict[str, float | None]]]
 

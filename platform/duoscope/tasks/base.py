@@ -17,6 +17,9 @@ UNKNOWN = -1
 #: The decision of a model that abstains.
 NO_ANSWER = -2
 
+#: Metrics by name. One is None where the rows do not define it.
+Estimates = dict[str, Estimate | None]
+
 
 class Decided(TypedDict):
     """The part of an answer that the task decides."""
@@ -51,10 +54,14 @@ class Task(ABC):
     name: ClassVar[str]
     #: Whether an item has exactly one class, so that its probabilities add up to 1.
     exclusive: ClassVar[bool]
+    #: Whether the classes are grades, lowest first.
+    ordered: ClassVar[bool] = False
     #: The key in `score` by which one fit is chosen over another.
     metric: ClassVar[str]
     #: The metric whose parts `row_scores` gives.
     paired_metric: ClassVar[str]
+    #: The metrics that a summary shows, the chief one first.
+    headlines: ClassVar[tuple[str, ...]]
 
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes = list(classes)
@@ -137,8 +144,8 @@ class Task(ABC):
         """(n,) each row's part in `paired_metric`, which is their mean, for a paired test of two models."""
 
     @abstractmethod
-    def estimates(self, targets: np.ndarray, probabilities: np.ndarray, groups: np.ndarray) -> dict[str, Estimate]:
-        """The metrics that sum up this task and not every other, where the rows define them.
+    def estimates(self, targets: np.ndarray, probabilities: np.ndarray, groups: np.ndarray) -> Estimates:
+        """The metrics that sum up this task and not every other.
 
         They score the model's best answer, even where it would abstain. `groups` (n,) numbers each row's group.
         """

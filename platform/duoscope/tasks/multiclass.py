@@ -1,15 +1,14 @@
 """Each item belongs to exactly one class."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 from scipy.special import softmax
 
 from duoscope.data.collection import Collection
-from duoscope.tasks.base import NO_ANSWER, UNKNOWN, Decided, OneVersusRest, Task
+from duoscope.tasks.base import NO_ANSWER, UNKNOWN, Decided, Estimates, OneVersusRest, Task
 from duoscope.tasks.calibration import fit_temperature
-from duoscope.tasks.intervals import Estimate
 from duoscope.tasks.ranking import class_rankings, macro_auroc
 
 if TYPE_CHECKING:
@@ -23,6 +22,7 @@ class Multiclass(Task):
     exclusive = True
     metric = "macro_f1"
     paired_metric = "accuracy"
+    headlines: ClassVar[tuple[str, ...]] = ("accuracy", "macro_f1")
 
     def targets(self, rows: Collection) -> np.ndarray:
         return rows.targets(self.classes)
@@ -84,10 +84,10 @@ class Multiclass(Task):
     def row_scores(self, targets: np.ndarray, probabilities: np.ndarray, abstain: np.ndarray) -> np.ndarray:
         return self.is_right(targets, self.decide(probabilities, abstain)).astype(float)
 
-    def estimates(self, targets: np.ndarray, probabilities: np.ndarray, groups: np.ndarray) -> dict[str, Estimate]:
+    def estimates(self, targets: np.ndarray, probabilities: np.ndarray, groups: np.ndarray) -> Estimates:
         # A row of some other class is a negative for each of these.
         rankings = class_rankings(probabilities, self.indicators(targets).clip(0), groups)
-        return {"macro_auroc": macro_auroc(rankings)} if rankings else {}
+        return {"macro_auroc": macro_auroc(rankings) if rankings else None}
 
     def one_versus_rest(self, targets: np.ndarray, decisions: np.ndarray, position: int) -> OneVersusRest:
         positive = targets == position

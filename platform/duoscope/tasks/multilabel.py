@@ -7,9 +7,8 @@ import numpy as np
 from scipy.special import expit
 
 from duoscope.data.collection import Collection
-from duoscope.tasks.base import NO_ANSWER, UNKNOWN, Decided, OneVersusRest, Task
+from duoscope.tasks.base import NO_ANSWER, UNKNOWN, Decided, Estimates, OneVersusRest, Task
 from duoscope.tasks.calibration import fit_sigmoid
-from duoscope.tasks.intervals import Estimate
 from duoscope.tasks.ranking import class_rankings, macro_auroc, macro_average_precision
 
 if TYPE_CHECKING:
@@ -33,6 +32,7 @@ class Multilabel(Task):
     exclusive = False
     metric = "macro_auroc"
     paired_metric = "macro_auroc"
+    headlines = ("macro_auroc", "macro_average_precision", "macro_f1")
 
     def __init__(
         self,
@@ -153,10 +153,10 @@ class Multilabel(Task):
                 influences[rows] += (placements - ranking.auroc) / rows.mean()
         return (sum(ranking.auroc for ranking in rankings) + influences) / len(rankings)
 
-    def estimates(self, targets: np.ndarray, probabilities: np.ndarray, groups: np.ndarray) -> dict[str, Estimate]:
+    def estimates(self, targets: np.ndarray, probabilities: np.ndarray, groups: np.ndarray) -> Estimates:
         rankings = class_rankings(probabilities, targets, groups)
         if not rankings:
-            return {}
+            return {"macro_auroc": None, "macro_average_precision": None}
         return {"macro_auroc": macro_auroc(rankings), "macro_average_precision": macro_average_precision(rankings)}
 
     def one_versus_rest(self, targets: np.ndarray, decisions: np.ndarray, position: int) -> OneVersusRest:

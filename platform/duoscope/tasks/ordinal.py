@@ -8,7 +8,7 @@ import numpy as np
 
 from duoscope.data.collection import normalise_label
 from duoscope.errors import DuoscopeError
-from duoscope.tasks.base import Decided, Task
+from duoscope.tasks.base import Decided, Estimates, Task
 from duoscope.tasks.intervals import Estimate, Tally, beta_estimate, mean_estimate
 from duoscope.tasks.multiclass import Multiclass
 
@@ -23,8 +23,10 @@ class Ordinal(Multiclass):
     """
 
     name = "ordinal"
+    ordered = True
     metric = "quadratic_kappa"
     paired_metric = "quadratic_kappa"
+    headlines = ("quadratic_kappa", "mean_absolute_error", "accuracy")
 
     @cached_property
     def grades(self) -> np.ndarray:
@@ -85,8 +87,8 @@ class Ordinal(Multiclass):
         scores[graded] += agreement.influences()
         return np.where(abstain, np.minimum(scores, 0), scores)
 
-    def estimates(self, targets: np.ndarray, probabilities: np.ndarray, groups: np.ndarray) -> dict[str, Estimate]:
-        estimates = {}
+    def estimates(self, targets: np.ndarray, probabilities: np.ndarray, groups: np.ndarray) -> Estimates:
+        estimates: Estimates = {"quadratic_kappa": None, "mean_absolute_error": None}
         graded = targets >= 0
         truths = targets[graded]
         answers = self.decide(probabilities)[graded]

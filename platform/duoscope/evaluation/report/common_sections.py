@@ -1,13 +1,14 @@
 """The parts of a report that any classifier has."""
 
 from collections.abc import Mapping
+from typing import cast
 
 import yaml
 
 from duoscope.data.collection import SPLITS, Collection
 from duoscope.data.privacy.paths import hide_paths
 from duoscope.evaluation.report.document import Cell, Report, Section, Table, estimate, number
-from duoscope.results.metrics import ClassificationMetrics, Subgroup
+from duoscope.results.metrics import METRIC_TITLES, ClassificationMetrics, Subgroup
 
 _PER_CLASS = {
     "precision": "Precision",
@@ -15,21 +16,19 @@ _PER_CLASS = {
     "f1": "F1",
     "specificity": "Specificity",
     "auroc": "AUROC",
+    "average_precision": "Average precision",
 }
 
 
 def add_classification(report: Report, metrics: ClassificationMetrics, described: str) -> None:
     """Add the headline figures and the tables of `metrics`. `described` names their rows, such as "test rows"."""
-    report.headlines += [
-        ("Accuracy", estimate(metrics, "accuracy")),
-        ("Macro-F1", estimate(metrics, "macro_f1")),
-        ("Coverage", number(metrics["coverage"], detail="share not unfamiliar")),
-    ]
-    report.sections += [
-        _classes_section(metrics, described),
-        _confusion_section(metrics),
-        _calibration_section(metrics),
-    ]
+    for key in metrics["headlines"]:
+        report.headlines.append((METRIC_TITLES[key], estimate(metrics, key)))
+    report.headlines.append(("Coverage", number(metrics["coverage"], detail="share not unfamiliar")))
+    report.sections.append(_classes_section(metrics, described))
+    if metrics["confusion"] is not None:
+        report.sections.append(_confusion_section(list(metrics["per_class"]), metrics["confusion"]))
+    report.sections.append(_calibration_section(metrics))
 
 
 def _classes_section(metrics: ClassificationMetrics, described: str) -> Section:
@@ -42,14 +41,14 @@ def _classes_section(metrics: ClassificationMetrics, described: str) -> Section:
     else:
         sample = f"On {metrics['rows']:,} {described}, none of which has a named group."
         intervals = "The small figures are 95% intervals, which take each row to be from another patient."
-    text = f"{sample} An unfamiliar row counts as a mistake, in specificity too. {intervals}"
+    unfamiliar = "An unfamiliar row counts as a mistake, in specificity too, but not in AUROC or average precision."
+    text = f"{sample} {unfamiliar} {intervals}"
     return Section("Classes", text, [Table(["Class", "Rows", *_PER_CLASS.values()], rows)])
 
 
-def _confusion_section(metrics: ClassificationMetrics) -> Section:
-    classes = list(metrics["per_class"])
+def _confusion_section(classes: list[str], confusion: list[list[int]]) -> Section:
     rows = []
-    for name, counts in zip(classes, metrics["confusion"], strict=True):
+    for name, counts in zip(classes, confusion, strict=True):
         total = max(sum(counts), 1)
         # The square root keeps a few mistakes visible beside many right answers.
         rows.append([name, *(Cell(str(count or ""), heat=(count / total) ** 0.5) for count in counts)])
@@ -68,19 +67,25 @@ def _calibration_section(metrics: ClassificationMetrics) -> Section:
         for tenth in metrics["reliability"]
     ]
     text = (
-        "Where probabilities can be trusted, accuracy matches confidence. "
+        "Where probabilities can be trusted, the last two columns match. "
         f"The expected calibration error is {metrics['calibration_error']:.3f}."
     )
-    return Section("Calibration", text, [Table(["Top probability", "Rows", "Mean confidence", "Accuracy"], rows)])
+    header = ["Top probability", "Rows", "Mean confidence", "Accuracy"]
+    if metrics["confusion"] is None:  # each finding of each row counts
+        header = ["Probability", "Findings", "Mean probability", "Share present"]
+    return Section("Calibration", text, [Table(header, rows)])
 
 
 def subgroup_section(column: str, subgroups: Mapping[str, Subgroup]) -> Section:
     """Accuracy for each value of a column. `purge` finds a value by this title, and as the first cell of its row."""
-    rows = [
-        [value, f"{subgroup['rows']:,}", number(subgroup["accuracy"], bar=subgroup["accuracy"])]
-        for value, subgroup in subgroups.items()
-    ]
-    return Section(f"Accuracy by {column}", tables=[Table([column, "Rows", "Accuracy"], rows)])
+    measured = cast(Mapping[str, Mapping[str, float | None]], subgroups)
+    keys = [key for key in METRIC_TITLES if all(key in subgroup for subgroup in measured.values())]
+    rows = []
+    for value, subgroup in measured.items():
+        cells = [number(subgroup[key], bar=max(subgroup[key] or 0, 0)) for key in keys]
+        rows.append([value, f"{subgroup['rows']:,}", *cells])
+    header = [column, "Rows", *(METRIC_TITLES[key] for key in keys)]
+    return Section(f"Accuracy by {column}", tables=[Table(header, rows)])
 
 
 def data_section(collection: Collection) -> Section:

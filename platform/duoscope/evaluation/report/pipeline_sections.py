@@ -24,7 +24,6 @@ _MEASURES = {
     "bpref": "bpref",
 }
 _PRECISIONS = {"p5": "P@5", "p10": "P@10", "p20": "P@20"}
-_FORCED = "Accuracy of the most probable class, on the held-out rows that have what the classifier reads."
 #: The systems whose average precision is listed for each topic.
 _SHOWN_BY_TOPIC = ("blend", "mlr", "equal", "text", "visual_mlr")
 
@@ -43,7 +42,12 @@ def add_classifiers(report: Report, ensemble: Ensemble, metrics: ClassificationM
 
 def _svms_section(metrics: ClassificationMetrics) -> Section:
     rows = [[_title(machine), number(accuracy, bar=accuracy)] for machine, accuracy in metrics["svms"].items()]
-    return Section("Table 1. Each feature's SVM", _FORCED, [Table(["Feature", "Accuracy"], rows)])
+    return Section("Table 1. Each feature's SVM", _what_is_scored(metrics), [Table(["Feature", "Score"], rows)])
+
+
+def _what_is_scored(metrics: ClassificationMetrics) -> str:
+    score = "Mean AUROC of the findings" if metrics["confusion"] is None else "Accuracy of the most probable class"
+    return f"{score}, on the held-out rows that have what the classifier reads."
 
 
 def _weights_section(ensemble: Ensemble) -> Section:
@@ -65,7 +69,7 @@ def _combiners_section(metrics: ClassificationMetrics, ensemble: Ensemble) -> Se
         [_COMBINERS[name], number(accuracy["equal"]), number(accuracy["mlr"]), number(accuracy.get("product"))]
         for name, accuracy in metrics["combiners"].items()
     ]
-    text = f"{_FORCED} This pipeline answers by {ensemble.chosen}."
+    text = f"{_what_is_scored(metrics)} This pipeline answers by {ensemble.chosen}."
     return Section("Table 3. Equal against MLR weights", text, [Table(["Features", "Equal", "MLR", "Product"], rows)])
 
 
@@ -125,8 +129,9 @@ def _comparison_section(metrics: RetrievalMetrics) -> Section:
 def surfaces_section(surfaces: dict[str, Surface], folds: int) -> Section:
     """Each SVM's cross-validated accuracy, for every setting that was tried."""
     text = (
-        f"Accuracy in grouped {folds}-fold cross-validation on the training rows. The chosen setting is bold, and the "
-        "colour fades over five points below it. A dash marks a setting dropped after its first folds. "
+        f"Accuracy in grouped {folds}-fold cross-validation on the training rows; for a multi-label task, mean AUROC. "
+        "The chosen setting is bold, and the colour fades over five points below it. "
+        "A dash marks a setting dropped after its first folds. "
         "Gamma is in units of 1 / the mean squared distance between rows."
     )
     return Section("C and gamma", text, [_surface_table(machine, surface) for machine, surface in surfaces.items()])

@@ -1,4 +1,4 @@
-"""Comparing two versions' accuracies on rows that neither was fitted on."""
+"""Comparing two versions on rows that neither was fitted on."""
 
 from dataclasses import dataclass
 
@@ -20,6 +20,7 @@ from duoscope.evaluation.labels import map_labels, require_matched_labels
 from duoscope.evaluation.significance import paired_p
 from duoscope.models.base import Model
 from duoscope.results.registry import Comparison
+from duoscope.tasks.base import UNKNOWN
 
 _SIGNIFICANT = 0.05
 _MOST_ROWS = 5000
@@ -44,12 +45,14 @@ def compare(candidate: Model, champion: Model, given: GivenRows | None) -> Compa
     for model in (candidate, champion):
         if not model.classes:
             raise NothingToCompare(f"{model.name} was built without labels.")
+    if candidate.task.name != champion.task.name:
+        raise NothingToCompare("Their tasks have different metrics.")
     rows = _fair_rows(candidate, champion, given)
     record_catalogue(candidate.family, rows)  # their features are about to be cached, where `purge` must find them
     with choose_executor(Workload(uncached_inputs=len(rows))) as executor:
-        new = _is_right(candidate, rows, executor)
-        old = _is_right(champion, rows, executor)
-    p = paired_p(new.astype(float) - old, leakage_groups(rows))
+        new = _row_scores(candidate, champion, rows, executor)
+        old = _row_scores(champion, candidate, rows, executor)
+    p = paired_p(new - old, leakage_groups(rows))
     worse = bool(new.mean() < old.mean() and p < _SIGNIFICANT)
     return Comparison(rows=len(rows), candidate=float(new.mean()), champion=float(old.mean()), p=p, worse=worse)
 
@@ -103,10 +106,13 @@ def _own_rows(model: Model) -> Collection:
     return load_collection(DataSettings.parse(restore_paths(model.job["data"])))
 
 
-def _is_right(model: Model, rows: Collection, executor: Executor) -> np.ndarray:
-    """(n,) an unfamiliar row counts as a mistake."""
+def _row_scores(model: Model, rival: Model, rows: Collection, executor: Executor) -> np.ndarray:
+    """(n,) each row's part in the task's `paired_metric`. An unfamiliar row counts against it."""
     extraction = model.extraction(rows)
     fill_cache(extraction, executor=executor)
     found = model.predict_extraction(extraction)
     task = model.task
-    return task.is_right(task.targets(rows), task.decide(found.probabilities, found.unfamiliar))
+    targets = task.targets(rows).copy()
+    if not task.exclusive:  # a mean over other findings would be another metric
+        targets[:, ~np.isin(task.classes, rival.classes)] = UNKNOWN
+    return task.row_scores(targets, found.probabilities, found.unfamiliar)

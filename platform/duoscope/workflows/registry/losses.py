@@ -39,11 +39,15 @@ def ancestors_of_child(parent: Version) -> list[int]:
 
 
 def unasked_losses(candidate: Model, champion: Model, version: Version) -> list[str]:
-    """A sentence for each kind of loss: abilities, classes and items. `version` is the candidate's."""
+    """A sentence for each kind of loss: abilities, task, classes and items. `version` is the candidate's."""
     losses = []
     abilities = champion.abilities() - candidate.abilities()
     if abilities:
         losses.append(f"{champion.name} can {' and '.join(sorted(abilities))}, and {candidate.name} cannot.")
+
+    if champion.classes and candidate.classes and champion.task.name != candidate.task.name:
+        # Each task has answers of its own shape, which programs rely on.
+        losses.append(f"{champion.name} is {champion.task.name}, and {candidate.name} is {candidate.task.name}.")
 
     classes = [name for name in champion.classes if name not in candidate.classes]
     if classes and candidate.classes:

@@ -14,6 +14,8 @@ from duoscope.tracking.versions import Version
 from duoscope.workflows.registry.comparison import GivenRows, NothingToCompare, classifies_alike, compare
 from duoscope.workflows.registry.losses import ancestors, unasked_losses
 
+_METRIC_PHRASES = {"accuracy": "an accuracy", "macro_auroc": "a mean AUROC", "quadratic_kappa": "a kappa"}
+
 
 class PromotionRefused(DuoscopeError):
     def __init__(self, reason: str) -> None:
@@ -57,7 +59,7 @@ def promote(
 def _examine(
     candidate: Model, version: Version, against: Version, given: GivenRows | None, *, force: bool
 ) -> tuple[Comparison | None, list[str]]:
-    """Check the candidate for losses, then for accuracy. Returns the comparison, and what was found in sentences."""
+    """Check the candidate for losses, then score it. Returns the comparison, and what was found in sentences."""
     if against.number in ancestors(version):  # it has the champion's classifiers, and lacks only what was removed
         return None, [f"It classifies as {against} does."]
     findings: list[str] = []
@@ -89,16 +91,16 @@ def _examine(
         object_that(f"{version} could not be compared with {against}. {error}{hint}")
 
     if comparison and comparison["worse"]:
-        object_that(_described(comparison, version, against))
+        object_that(_described(comparison, candidate.task.paired_metric, version, against))
     elif comparison:
-        findings.append(_described(comparison, version, against))
+        findings.append(_described(comparison, candidate.task.paired_metric, version, against))
     return comparison, findings
 
 
-def _described(comparison: Comparison, candidate: Version, champion: Version) -> str:
+def _described(comparison: Comparison, metric: str, candidate: Version, champion: Version) -> str:
     verdict = "significantly worse" if comparison["worse"] else "not significantly worse"
     return (
-        f"On {comparison['rows']:,} rows that neither was fitted on, {candidate} has an accuracy of "
+        f"On {comparison['rows']:,} rows that neither was fitted on, {candidate} has {_METRIC_PHRASES[metric]} of "
         f"{comparison['candidate']:.3f} and {champion} of {comparison['champion']:.3f}: "
         f"{verdict} (p = {comparison['p']:.3f})."
     )

@@ -30,7 +30,8 @@ def register_model(
 def headline_tags(kind: str, metrics: Mapping[str, Any]) -> dict[str, str]:
     """What `models list` shows of a version."""
     tags = {"kind": kind}
-    accuracy = (metrics.get("classification") or {}).get("accuracy")
-    if accuracy is not None:
-        tags["accuracy"] = f"{accuracy:.4f}"
+    classification = metrics.get("classification") or {}
+    chief = classification.get("headlines", ["accuracy"])[0]
+    if classification.get(chief) is not None:
+        tags[chief] = f"{classification[chief]:.4f}"
     return tags
