@@ -34,6 +34,7 @@ def write(path, kind=TREC_RUN, inputs=(), force=False):
     [
         (CLASSIFICATIONS, "out.csv", ANSWERS),
         (CLASSIFICATIONS, "out.csv", ""),
+        (CLASSIFICATIONS, "out.csv", "id,label,grade,unfamiliar,p_0,p_1,model,error,frames\r\n"),
         (TREC_RUN, "run.blend", RUN),
         (VECTORS, "out.parquet", {"id": ["a"], "cld": [[0.5]]}),
     ],

@@ -33,6 +33,8 @@ def _holds_classifications(path: Path) -> bool:
 
 
 def _are_classification_columns(names: Sequence[str]) -> bool:
+    if list(names[2:3]) in (["labels"], ["grade"]):  # what a multi-label or an ordinal task adds
+        names = [*names[:2], *names[3:]]
     probabilities = [name for name in names if name.startswith("p_")]
     expected = [*_FIRST_COLUMNS, *probabilities, *_LAST_COLUMNS]
     return bool(probabilities) and list(names) in (expected, expected[:-1])  # `frames` is new in 0.4.0
