@@ -9,6 +9,7 @@ from typer import Argument, Option
 from duoscope.cli import printing
 from duoscope.cli.options import DryRun, Json, Model, Regardless, data_at
 from duoscope.cli.printing import say, table
+from duoscope.results.metrics import METRIC_TITLES
 from duoscope.results.registry import GcResult, ListedVersion
 
 app = typer.Typer()
@@ -102,13 +103,18 @@ def _print_versions(rows: list[ListedVersion]) -> None:
         [
             f"{row['name']}:{row['version']}",
             row["tags"].get("kind"),
-            row["tags"].get("accuracy"),
+            _score(row["tags"]),
             row["created"],
             ", ".join(row["aliases"]),
         ]
         for row in rows
     ]
-    table(["model", "kind", "accuracy", "created", "aliases"], cells)
+    table(["model", "kind", "score", "created", "aliases"], cells)
+
+
+def _score(tags: dict[str, str]) -> str | None:
+    """The chief metric of the version's task, by name."""
+    return next((f"{title} {tags[key]}" for key, title in METRIC_TITLES.items() if key in tags), None)
 
 
 def _print_freed(result: GcResult) -> None:

@@ -32,7 +32,7 @@ class ListedVersion(TypedDict):
 
 
 class Comparison(TypedDict):
-    """Two versions' accuracies on the same rows."""
+    """Two versions' scores on the same rows, by their task's `paired_metric`."""
 
     rows: int
     candidate: float
