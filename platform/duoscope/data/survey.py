@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from duoscope.data.audit.appearance import Appearance, is_blank, measure_appearance
+from duoscope.data.bags import VOLUME
 from duoscope.data.collection import DIGEST, ROW, Collection, Problem
 from duoscope.data.dicom.patients import settle_groups
 from duoscope.data.dicom.series import Series, find_series, reading_order
 from duoscope.data.images.decode import check_frame, frame_name, open_frames
 from duoscope.data.images.fitting import DEEP
 from duoscope.data.images.formats.base import DicomHeader
-from duoscope.data.images.image_file import Frame
+from duoscope.data.images.image_file import Frame, content_digest
 from duoscope.data.images.limits import BadImage, NotAnImage
 from duoscope.data.placeholders import PLACEHOLDER, find_placeholders
 from duoscope.errors import DuoscopeError
@@ -57,6 +58,8 @@ class _CheckedRow(NamedTuple):
     failure: str | None = None
     #: Whether that is because its file holds something else, such as a report.
     is_other_object: bool = False
+    #: Names the volume that it is, or is a slice of, if that is labelled as a whole.
+    bag: str | None = None
 
 
 def survey(collection: Collection, site: str | None = None, *, closely: bool = False) -> Survey:
@@ -64,11 +67,13 @@ def survey(collection: Collection, site: str | None = None, *, closely: bool = F
     rows = _check_rows(collection["image"], closely)
     collection, rows, notes = _pass_over_other_objects(collection, rows)
     series = find_series(collection["image"], [row.header for row in rows])
+    rows = _with_labelled_volumes(collection, rows, series)
     collection, rows = _put_slices_in_order(collection, rows, series)
     problems = _problems(collection, rows)
     collection, group_notes = _with_groups(collection, rows, site)
     frames = [frame for row in rows for frame in row.frames]
     collection = _with_a_row_for_each_frame(collection, rows, frames)
+    collection = _with_cells(collection, VOLUME, [row.bag for row in rows for _ in row.frames])
     collection = _with_marks(collection, DEEP, [frame.deep for frame in frames])
     collection = _with_marks(collection, PLACEHOLDER, find_placeholders(collection, [frame.blank for frame in frames]))
     return Survey(
@@ -133,6 +138,34 @@ def other_objects_note(count: int) -> str:
     return f"DICOM files that are not images, such as reports and PDFs, were passed over: {count:,}."
 
 
+def _with_labelled_volumes(
+    collection: Collection, rows: list[_CheckedRow], series: Sequence[Series]
+) -> list[_CheckedRow]:
+    """Name the bag of each labelled file of frames, and of each slice of a series that has one label throughout."""
+    volumes = [[position] for position, row in enumerate(rows) if len(row.frames) > 1]
+    if not volumes and not series:
+        return rows
+    labels = collection["label"]
+    labelled_slices = {
+        (row.header.patient, row.header.study, row.header.series, label)
+        for row, label in zip(rows, labels, strict=True)
+        if row.header and row.header.place
+    }
+    # If any series has slices of two labels, then slices are what was labelled, in the others too.
+    if len(labelled_slices) == len({key[:3] for key in labelled_slices}):
+        volumes += series
+
+    ids = collection["id"]
+    named = list(rows)
+    for members in volumes:
+        first = members[0]
+        if labels[first]:
+            bag = content_digest(f"{rows[first].frames[0].digest} {ids[first]}".encode())
+            for position in members:
+                named[position] = rows[position]._replace(bag=bag)
+    return named
+
+
 def _put_slices_in_order(
     collection: Collection, rows: list[_CheckedRow], series: Sequence[Series]
 ) -> tuple[Collection, list[_CheckedRow]]:
@@ -185,10 +218,13 @@ def _with_a_row_for_each_frame(
 
 
 def _with_marks(collection: Collection, column: str, marked: Sequence[bool]) -> Collection:
-    """Add a column that has a value in the marked rows, if there are any."""
-    if not any(marked):
-        return collection
-    cells = pa.array(["yes" if mark else None for mark in marked], pa.string())
+    return _with_cells(collection, column, ["yes" if mark else None for mark in marked])
+
+
+def _with_cells(collection: Collection, column: str, cells: Sequence[str | None]) -> Collection:
+    """Add a column, unless it would be empty."""
     if column in collection.table.column_names:
-        return collection.with_column(column, cells.to_pylist())
-    return replace(collection, table=collection.table.append_column(column, cells))
+        return collection.with_column(column, cells)
+    if not any(cells):
+        return collection
+    return replace(collection, table=collection.table.append_column(column, pa.array(cells, pa.string())))
