@@ -108,24 +108,25 @@ class Manifest:
 
 
 def _put_together(grid: Grid, data: DataSettings) -> tuple[Grid, Chosen]:
-    """Make one column wherever the settings name several headers for it."""
+    """Make one column wherever the settings name several headers for it. Those headers' own columns go."""
     chosen: dict[str, str | None] = {}
+    combined: dict[str, Texts] = {}
+    used: set[str] = set()
     for name, choice in data.columns.items():
         headers = headers_in(grid, choice) if name != "record" else []
+        chosen[name] = " + ".join(headers) or None
         if len(headers) < 2:
-            chosen[name] = headers[0] if headers else None
             continue
         if name not in _SEPARATORS:
             raise DuoscopeError(f"{SETTING}.{name} names several headers, and can have only one.")
-        positions = [position_of(grid, header) for header in headers]
-        columns = [
-            _class_where_set(grid, position) if name == "label" else grid.columns[position] for position in positions
-        ]
-        others = [position for position in range(len(grid.header)) if position not in positions]
-        grid = replace(grid, header=[grid.header[at] for at in others], columns=[grid.columns[at] for at in others])
-        chosen[name] = " + ".join(headers)
-        grid = grid.with_column(" + ".join(headers), joined(columns, _SEPARATORS[name]))
-    return grid, chosen
+        columns = [_class_where_set(grid, header) if name == "label" else grid[header] for header in headers]
+        combined.setdefault(" + ".join(headers), joined(columns, _SEPARATORS[name]))
+        used.update(headers)
+    if not combined:
+        return grid, chosen
+    kept = [at for at, header in enumerate(grid.header) if header not in used or header in chosen.values()]
+    header = [*(grid.header[at] for at in kept), *combined]
+    return replace(grid, header=header, columns=[*(grid.columns[at] for at in kept), *combined.values()]), chosen
 
 
 def headers_in(grid: Grid, choice: str | list[str] | None) -> list[str]:
@@ -135,10 +136,9 @@ def headers_in(grid: Grid, choice: str | list[str] | None) -> list[str]:
     return [grid.header[position_of(grid, header.strip())] for header in headers]
 
 
-def _class_where_set(grid: Grid, position: int) -> Texts:
+def _class_where_set(grid: Grid, header: str) -> Texts:
     """A one-hot column as its header where it is set, and null elsewhere."""
-    header = grid.header[position]
-    cells = pc.utf8_lower(grid.columns[position])
+    cells = pc.utf8_lower(grid[header])
     for value in pc.unique(cells.drop_null()).to_pylist():
         if value not in YES + NO:
             raise DuoscopeError(
