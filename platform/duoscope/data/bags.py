@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from duoscope.data.collection import Collection
+from duoscope.data.collection import DIGEST, Collection
 
 #: The column in which `survey` gives the frames of one such volume one value. A collection without any lacks it.
 VOLUME = "_volume"
@@ -26,6 +26,17 @@ def volume_rows(collection: Collection) -> list[np.ndarray] | None:
     for row, volume in enumerate(collection[VOLUME]):
         members.setdefault(volume or row, []).append(row)
     return [np.array(rows) for rows in members.values()]
+
+
+def sample_volumes(collection: Collection, most_rows: int) -> Collection:
+    """At most so many rows, or one volume, chosen by their content. Volumes are taken whole and stay in order."""
+    digests = np.array([digest or "" for digest in collection[DIGEST]])
+    volumes = volume_rows(collection)
+    if volumes is None:
+        return collection.take(np.argsort(digests, kind="stable")[:most_rows])
+    volumes.sort(key=lambda rows: digests[rows[0]])
+    fitting = np.searchsorted(np.cumsum([len(rows) for rows in volumes]), most_rows, side="right")
+    return collection.take(np.concatenate(volumes[: max(fitting, 1)]))
 
 
 @dataclass(frozen=True)
