@@ -13,6 +13,9 @@ from duoscope.networks.inference.weights import SAFETENSORS, find_weights
 
 #: DINOv2 was trained at this size. timm lists the 518 pixels of its last few steps, which cost seven times as much.
 _DINOV2_SIDE = 224
+#: Images of up to this many pixels a side are enlarged only so far. Any more adds cost, and no detail.
+_THUMBNAIL_SIDE = 32
+_SIDE_FOR_THUMBNAILS = 112
 
 
 def check_architecture(name: str) -> None:
@@ -43,6 +46,17 @@ def input_side(network: Any, wanted: int | None) -> int:
     elif config.get("fixed_input_size") or wanted < config.get("min_input_size", [0])[-1]:
         raise DuoscopeError(f"{name} cannot take {wanted}-pixel images. Leave the size at {usual}.")
     return wanted
+
+
+def side_for_images(network: Any, longest_side: int) -> int:
+    """The side at which a timm network is to read images that have at most `longest_side` pixels a side."""
+    usual = input_side(network, None)
+    if longest_side > _THUMBNAIL_SIDE or usual < _SIDE_FOR_THUMBNAILS:
+        return usual
+    try:
+        return input_side(network, _SIDE_FOR_THUMBNAILS)
+    except DuoscopeError:  # it takes no such size
+        return usual
 
 
 def resize_input(network: Any, height: int, width: int) -> None:

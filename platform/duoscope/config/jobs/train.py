@@ -44,8 +44,9 @@ class LossSettings(Settings):
     """The weight of the latent loss in Eq. 4. A negative one gives the equation as it is printed."""
     congruence: float = Field(1.0, ge=0)
     """The weight of Eq. 8 in Eq. 7."""
-    class_weights: bool = True
-    """Weigh each class by its rarity, as in Eq. 6."""
+    class_weights: bool | Literal["mild"] | None = None
+    """True weighs each class by its rarity, as in Eq. 6, which makes rare classes likelier answers. `mild` weighs by
+    the root of that, and leaves the probabilities true to how common each class is."""
 
 
 class LoopSettings(Settings):
@@ -68,6 +69,8 @@ class LoopSettings(Settings):
     """Vary the training images' framing, sharpness, contrast and noise."""
     augment_share: float = Field(0.7, gt=0, le=1)
     """The share of the images that `augment` changes in an epoch. The others show what a crop or blur would hide."""
+    augment_strength: float | None = Field(None, gt=0, le=1)
+    """How far `augment` goes. At a half or less it stretches little, and adds no blur or noise."""
     mirror: bool = False
     """Let `augment` swap left and right. Use it only where the side of a finding does not matter."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -103,8 +106,19 @@ class TrainSettings(Settings):
                 settings[section][name] = value
         return self.parse(settings)
 
-    def with_defaults(self, rows: int, side: int | None = None) -> Self:
-        """A copy with no setting left empty, for `rows` training images and an encoder made for `side` pixels."""
+    @property
+    def follows_recipe(self) -> bool:
+        """Whether the defaults are fitted to any images. The papers' models, and fine-tuning, have their own."""
+        return self.model == "finetuned" and not self.start_from
+
+    def with_defaults(self, rows: int, side: int | None = None, *, one_shape: bool = False) -> Self:
+        """A copy with no setting left empty.
+
+        Args:
+            rows: The number of training images.
+            side: The pixels a side that the encoder is to read.
+            one_shape: Whether the images all have the same ratio of width to height.
+        """
         encoder = self.network.encoder
         batch = 16 if encoder else 64
         if rows >= 10_000:
@@ -121,6 +135,7 @@ class TrainSettings(Settings):
                 "network.standardise": True,
                 # The paper's weight is far too small to steer a pretrained encoder.
                 "loss.latent": 30 if encoder else 0.005,
+                "loss.class_weights": True,
                 # A small set is gone through often enough to be learned; a large one, a few times.
                 "train.epochs": min(max(math.ceil(images_to_see / rows), 5), 40),
                 "train.classifier_epochs": min(max(math.ceil(20_000 / rows), 10), 40),
@@ -128,6 +143,7 @@ class TrainSettings(Settings):
                 "train.patience": max(math.ceil(100 / steps), 6) if encoder else 6,
                 "train.learning_rate": _usual_rate(encoder) / (4 if self.start_from else 1),
                 "train.augment": bool(encoder),
+                "train.augment_strength": 1.0,
             }
         )
         return self.parse(assign(job.model_dump(), {"train.batch": batch}))

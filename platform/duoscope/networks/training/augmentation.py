@@ -30,7 +30,9 @@ class _Draws(NamedTuple):
 DRAWS = len(_Draws._fields)
 
 
-def augment(scans: Tensor, draws: Tensor, *, share: float, mirror: bool, vary_brightness: bool) -> Tensor:
+def augment(
+    scans: Tensor, draws: Tensor, *, share: float, mirror: bool, vary_brightness: bool, strength: float = 1
+) -> Tensor:
     """Vary framing, sharpness, contrast and noise, and add white wedges at the border. Nothing is turned upside down.
 
     Args:
@@ -40,12 +42,13 @@ def augment(scans: Tensor, draws: Tensor, *, share: float, mirror: bool, vary_br
             texture. The network learns those from the scans that are left as they are.
         mirror: Whether to swap left and right in half of the changed scans.
         vary_brightness: Whether to change gamma.
+        strength: From 0 to 1. At a half or less there are no wedges, blur or noise.
     """
     chosen = torch.nonzero(_Draws(*draws.T).chance < share)[:, 0]
     result = scans.to(torch.float32, copy=True)
     if not len(chosen):
         return result
-    drawn = _Draws(*draws[chosen].to(scans.device).T)
+    drawn = _weakened(_Draws(*draws[chosen].to(scans.device).T), strength)
     values = _reframe(scans[chosen] / 255, drawn, mirror)
     values = _blur(values, drawn)
     if vary_brightness:
@@ -53,6 +56,27 @@ def augment(scans: Tensor, draws: Tensor, *, share: float, mirror: bool, vary_br
     values += _noise(values, drawn)
     result[chosen] = values.clamp_(0, 1).mul_(255)
     return result
+
+
+def _weakened(drawn: _Draws, strength: float) -> _Draws:
+    """Move the draws towards the values that change nothing. A strength of 1 leaves them exactly as they are."""
+
+    def towards(neutral: float, draw: Tensor, kept: float) -> Tensor:
+        return torch.lerp(torch.full_like(draw, neutral), draw, kept)
+
+    # Turning, shifting and gamma keep a finding's proportions and texture, so they are weakened less, or not at all.
+    at_least_half = max(strength, 0.5)
+    return drawn._replace(
+        width=towards(0.4 / 0.7, drawn.width, strength),
+        height=towards(0.55, drawn.height, strength),
+        across=towards(0.5, drawn.across, at_least_half),
+        down=towards(0.5, drawn.down, at_least_half),
+        gamma=towards(0.5, drawn.gamma, at_least_half),
+        wedge=strength * drawn.wedge,
+        blur=strength * drawn.blur,
+        noise=strength * drawn.noise,
+        speckle=strength * drawn.speckle,
+    )
 
 
 def _per_scan(values: Tensor) -> Tensor:
