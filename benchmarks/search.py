@@ -51,7 +51,7 @@ def queries_of(pipeline: Pipeline, topics: Path) -> list[Query]:
 
 def fuse(pipeline: Pipeline, query: Query) -> Fused:
     evidence = Evidence(pipeline.index, pipeline.feature, [query.source])
-    return blend(evidence, pipeline.classes, query.classes, pipeline.blend)
+    return blend(evidence, pipeline.item_classes, query.classes, pipeline.blend)
 
 
 def milliseconds(search: Any, queries: list[Query]) -> dict[str, np.ndarray]:

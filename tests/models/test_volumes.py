@@ -13,6 +13,7 @@ from duoscope import DuoscopeError
 from duoscope.models.healthy import check_healthy_class, healthy_classes
 from duoscope.models.predictions import Predictions
 from duoscope.models.volumes import decide_volume
+from duoscope.tasks.multiclass import Multiclass
 from tests.data.samples import dicom, write
 
 
@@ -83,7 +84,7 @@ FRAMES = {
 
 def decide(frames, healthy=(True, False, False)):
     predictions = Predictions(np.array([FRAMES[one] for one in frames]), np.array([one == "?" for one in frames]))
-    decision = decide_volume(predictions, np.array(healthy))
+    decision = decide_volume(predictions, Multiclass(".AB"), np.array(healthy))
     label = "?" if decision.prediction.unfamiliar[0] else ".AB"[decision.prediction.probabilities[0].argmax()]
     return label, decision
 

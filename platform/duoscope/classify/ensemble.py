@@ -20,7 +20,7 @@ from duoscope.classify.svm.distances import Scaler, squared_distances, squared_n
 from duoscope.classify.svm.findings import FindingsProblem, FindingSvms
 from duoscope.classify.svm.machine import Svm, SvmProblem
 from duoscope.classify.svm.selection import Setting
-from duoscope.data.vectors import Part, Vectors, pack, unpack
+from duoscope.data.vectors import ALL_PARTS, BOTH, Part, Vectors, pack, unpack
 from duoscope.storage.model_format import ModelReader, ModelWriter
 
 #: The names of the SVMs on concatenated features, for the paper's comparisons.
@@ -31,8 +31,16 @@ System = Literal["mlr", "product", "blocks"]
 Combiner = Mlr | Product | FindingMlr | FindingProduct
 Problem = SvmProblem | FindingsProblem
 #: Which parts an item has. Each case has its own MLR weights.
-Case = Literal["both", "image", "text"]
-CASES: dict[Case, set[Part]] = {"both": {"image", "text"}, "image": {"image"}, "text": {"text"}}
+Case = Literal["both+columns", "image+columns", "text+columns", "both", "image", "text"]
+#: An item's case is the first whose parts it has. Columns alone are none.
+CASES: dict[Case, set[Part]] = {
+    "both+columns": {"image", "text", "columns"},
+    "both": {"image", "text"},
+    "image+columns": {"image", "columns"},
+    "image": {"image"},
+    "text+columns": {"text", "columns"},
+    "text": {"text"},
+}
 #: Each SVM's probabilities (n, m), zero in the rows that lack its features.
 Votes = dict[str, np.ndarray]
 #: Bounds the size of the distance matrices.
@@ -72,8 +80,9 @@ class Ensemble:
         visual = [name for name, part in parts.items() if part == "image"]
         if len(visual) > 1:
             machines[VISUAL] = visual
-        if 0 < len(visual) < len(parts) and separable(list(parts)):
-            machines[EVERYTHING] = list(parts)
+        visual_and_text = [name for name, part in parts.items() if part in BOTH]
+        if 0 < len(visual) < len(visual_and_text) and separable(visual_and_text):
+            machines[EVERYTHING] = visual_and_text
         scalers = {name: Scaler.fit(vectors.matrices[name][vectors.has(name)]) for name in parts}
         scaled = {name: scalers[name](vectors.matrices[name]) for name in parts}
         references = Vectors(scaled, {name: vectors.has(name) for name in parts}, vectors.count)
@@ -175,10 +184,11 @@ class Ensemble:
 
     def cases(self, vectors: Vectors) -> np.ndarray:
         """(n,) each item's case, or '' if it has no part that the SVMs read."""
-        has = {part: np.zeros(vectors.count, bool) for part in ("image", "text")}
+        has = {part: np.zeros(vectors.count, bool) for part in ALL_PARTS}
         for name, part in self.parts.items():
             has[part] |= vectors.has(name)
-        return np.select([has["image"] & has["text"], has["image"], has["text"]], list(CASES), "")
+        has_all = [np.logical_and.reduce([has[part] for part in parts]) for parts in CASES.values()]
+        return np.select(has_all, list(CASES), "")
 
     @cached_property
     def _reference_norms(self) -> dict[str, np.ndarray]:
@@ -266,6 +276,10 @@ class Ensemble:
             arrays = reader.arrays(f"classifier/{system}-{case}")
             ensemble.combiners[system, case] = ensemble._combiner_class(system)(**arrays)
         return ensemble
+
+
+def cases_reading(part: Part) -> list[Case]:
+    return [case for case, parts in CASES.items() if part in parts]
 
 
 def _rows_with(vectors: Vectors, features: list[str]) -> np.ndarray:

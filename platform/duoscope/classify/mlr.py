@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import softmax
 
-from duoscope.classify.calibration import fit_temperature
+from duoscope.tasks.calibration import fit_temperature
 
 #: Keeps the logarithm of a response of 0 finite.
 _FLOOR = 1e-3

@@ -9,7 +9,7 @@ _MOST_FRAMES_NAMED = 12
 
 
 def classifications(answers: list[Classification]) -> None:
-    rows = [[answer["id"], answer["label"] or "(unfamiliar)", _likeliest(answer)] for answer in answers]
+    rows = [[answer["id"], _verdict(answer), _likeliest(answer)] for answer in answers]
     table(["id", "label", "probabilities"], rows)
     for answer in answers:
         for finding, frames in answer.get("findings", {}).items():
@@ -22,9 +22,21 @@ def _frame_list(volume: str, frames: list[str]) -> str:
     return f"frames {', '.join(names)}" + (f" and {others:,} more" if others else "")
 
 
+def _verdict(prediction: Prediction) -> str:
+    if prediction["unfamiliar"]:
+        return "(unfamiliar)"
+    if "labels" in prediction:
+        return ", ".join(prediction["labels"] or ["(no finding)"])
+    if "grade" in prediction:
+        return f"{prediction['label']} (expected {prediction['grade']:.2f})"
+    return str(prediction["label"])
+
+
 def _likeliest(prediction: Prediction) -> str:
     ranked = sorted(prediction["probabilities"].items(), key=lambda pair: -pair[1])
-    return ", ".join(f"{name} {probability:.3f}" for name, probability in ranked[:3])
+    findings = prediction.get("labels") or []
+    shown = [(name, probability) for place, (name, probability) in enumerate(ranked) if place < 3 or name in findings]
+    return ", ".join(f"{name} {probability:.3f}" for name, probability in shown)
 
 
 def hits(result: SearchResult, first: int = 1, *, pictured: bool = True) -> None:
@@ -32,7 +44,7 @@ def hits(result: SearchResult, first: int = 1, *, pictured: bool = True) -> None
     query = result["query"]
     # The class of a few words alone says little, and only Algorithm 1 uses it.
     if query and (pictured or result["fusion"] == "mlr"):
-        verdict = "unfamiliar" if query["unfamiliar"] else f"like {query['label']}"
+        verdict = "unfamiliar" if query["unfamiliar"] else f"like {_verdict(query)}"
         say(f"The query looks {verdict} ({_likeliest(query)}).")
     favoured = [name for name, weight in (result["classes"] or {}).items() if weight >= _LEAST_FAVOUR]
     if favoured:

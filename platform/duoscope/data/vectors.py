@@ -10,7 +10,9 @@ from scipy import sparse
 from duoscope.storage.model_format import Arrays
 
 #: The part of an item that a feature reads.
-Part = Literal["image", "text"]
+Part = Literal["image", "text", "columns"]
+ALL_PARTS: frozenset[Part] = frozenset({"image", "text", "columns"})
+#: The parts that can be searched by. A manifest's own columns only classify.
 BOTH: frozenset[Part] = frozenset({"image", "text"})
 IMAGE: frozenset[Part] = frozenset({"image"})
 #: (n, d) vectors: a NumPy array, or a SciPy sparse array for text.

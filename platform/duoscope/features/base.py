@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from duoscope.config.jobs.build import BuildJob
+from duoscope.data.collection import Collection
 from duoscope.data.vectors import Matrix, Part
 from duoscope.storage.model_format import Arrays, fingerprint
 
@@ -66,9 +68,18 @@ class Feature(ABC):
         """A new, unfitted feature for `job`."""
         return cls(name)
 
+    def checked(self, collection: Collection) -> Self:
+        """The feature for `collection`, before the long work. It may refuse one that it cannot read."""
+        return self
+
+    @cached_property  # not a plain property, which would stop a plug-in from having its own attribute of this name
+    def columns(self) -> list[str]:
+        """The headers of the manifest's columns that it reads, if that is its part."""
+        return []
+
     @abstractmethod
     def extract(self, inputs: Sequence[Any]) -> np.ndarray:
-        """(n, ...) from `Picture`s, or from strings for a text feature."""
+        """(n, ...) from `Picture`s, or by its part from strings, or from rows' cells by their headers."""
 
     def prepare(self) -> None:  # noqa: B027
         """Load and compile now whatever `extract` will need, before several threads or processes ask for it."""

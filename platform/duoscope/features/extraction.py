@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from duoscope.classify.ood import OodDetector
+from duoscope.data.cells import cells_of_collection, cells_of_text, matching_headers
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.data.images.decode import Preprocessing, map_images
 from duoscope.data.privacy.catalogue import text_digests
@@ -15,6 +16,7 @@ from duoscope.data.vectors import Matrix, Part, Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature, Picture
 from duoscope.features.structure import STRUCTURE
+from duoscope.host.progress import notice
 from duoscope.storage.job_storage import Folder, storage
 from duoscope.storage.model_format import fingerprint
 from duoscope.storage.vector_cache import VectorCache
@@ -83,6 +85,7 @@ class Extraction:
         self._digests: dict[Part, np.ndarray] = {"image": np.array(collection[DIGEST], dtype=object)}
         if "text" in parts:
             self._digests["text"] = np.array(text_digests(collection), dtype=object)
+        self._columns: dict[str, np.ndarray] = {}
         self._cache = cache(lambda key: VectorCache(cache_folder(key, preprocessing)))
         self.caches = {name: self._cache(feature.extraction_key()) for name, feature in self.features.items()}
 
@@ -126,10 +129,24 @@ class Extraction:
 
     def present(self, feature: Feature) -> np.ndarray:
         """(n,) True where the item has the part that `feature` reads."""
+        if feature.part == "columns":
+            return _has_a_value(self._column_values(feature))
         return self._present[feature.part]
+
+    def _column_values(self, feature: Feature) -> np.ndarray:
+        """`feature.extract` of every item's cells."""
+        if feature.name not in self._columns:
+            found = matching_headers(feature.columns, self.collection.table.column_names)
+            for column in feature.columns:
+                if column not in found:
+                    notice(f"{self.collection.source} has no column '{column}', so the model goes without it.")
+            self._columns[feature.name] = feature.extract(cells_of_collection(self.collection, feature.columns))
+        return self._columns[feature.name]
 
     def extracted(self, feature: Feature, rows: np.ndarray) -> np.ndarray:
         """`feature.extract` of `rows`, all of which have its part."""
+        if feature.part == "columns":
+            return self._column_values(feature)[rows]
         if not feature.cached:
             return feature.extract(self._texts[rows])
         return self.caches[feature.name].get(self._digests[feature.part][rows])
@@ -182,6 +199,11 @@ class Extraction:
         return kept.get(digests[rows])
 
 
+def _has_a_value(cells: np.ndarray) -> np.ndarray:
+    """(n,) for the (n, k) objects that a feature of columns extracts, which are None where they are missing."""
+    return np.array([any(value is not None for value in row) for row in cells], bool)
+
+
 def _blocks(rows: np.ndarray) -> Iterator[np.ndarray]:
     return (rows[start : start + _ROWS_IN_MEMORY] for start in range(0, len(rows), _ROWS_IN_MEMORY))
 
@@ -195,11 +217,9 @@ def encode_inputs(
     """The vectors of items that are already in memory, such as a query. Nothing of them is cached."""
     vectors = Vectors({}, {}, len(texts))
     for feature in features:
-        inputs = pictures if feature.part == "image" else texts
-        present = np.array([bool(value) for value in inputs], bool)
+        present, extracted = _extract_inputs(feature, pictures, texts)
         if not present.any():
             continue
-        extracted = feature.extract([value for value in inputs if value])
         vectors.add(feature.name, feature.encode(extracted), present)
         if ood_detector and feature.name == ood_detector.feature:
             vectors.novelty[present] = ood_detector.scorer.novelty(feature.signature(extracted))
@@ -207,3 +227,17 @@ def encode_inputs(
         has_picture = [picture is not None for picture in pictures]
         vectors.structure[has_picture] = STRUCTURE.extract([picture for picture in pictures if picture])
     return vectors
+
+
+def _extract_inputs(
+    feature: Feature, pictures: Sequence[Picture | None], texts: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """(n,) which inputs have the feature's part, and what it extracts from those."""
+    if feature.part == "columns":
+        values = feature.extract([cells_of_text(text, feature.columns) for text in texts])
+        present = _has_a_value(values)
+        return present, values[present]
+    inputs = pictures if feature.part == "image" else texts
+    present = np.array([bool(value) for value in inputs], bool)
+    given = [value for value in inputs if value]
+    return present, feature.extract(given) if given else np.zeros(0)

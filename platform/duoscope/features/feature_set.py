@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NotRequired, Self, TypedDict
 
-from duoscope.data.vectors import BOTH, Part
+from duoscope.data.vectors import ALL_PARTS, Part
 from duoscope.features.base import Feature
 from duoscope.features.registry import load_feature, save_feature
 from duoscope.storage.model_format import ModelReader, ModelWriter
@@ -39,11 +39,11 @@ class FeatureSet:
         joint = [name for name, feature in by_name.items() if feature.is_joint]
         return cls(parts, joint, by_name.__getitem__)
 
-    def names(self, parts: Iterable[Part] = BOTH) -> list[str]:
+    def names(self, parts: Iterable[Part] = ALL_PARTS) -> list[str]:
         """The names of the features that read one of `parts`."""
         return [name for name, part in self.parts.items() if part in parts]
 
-    def reading(self, parts: Iterable[Part] = BOTH) -> list[Feature]:
+    def reading(self, parts: Iterable[Part] = ALL_PARTS) -> list[Feature]:
         """The features that read one of `parts`, loaded."""
         return [self.get(name) for name in self.names(parts)]
 

@@ -17,6 +17,7 @@ FEATURES = Registry(
         "fcth": "duoscope.features.descriptors.fcth:Fcth",
         "concept": "duoscope.features.descriptors.concept:Concepts",
         "text": "duoscope.features.text:Keywords",
+        "columns/": "duoscope.features.columns:ManifestColumns",
         "timm/": "duoscope.features.encoders.timm:Encoder",
         "sentence/": "duoscope.features.encoders.sentence:Sentences",
         "clip/": "duoscope.features.encoders.clip:JointEncoder",
@@ -36,7 +37,8 @@ def feature_class(name: str) -> type[Feature]:
     if _family(name) not in FEATURES:
         raise DuoscopeError(
             f"{FEATURES.unknown(name, FEATURE_SETS)} "
-            "Name a timm encoder as timm/resnet18.a1_in1k, and a trained network as network/NAME."
+            "Name a timm encoder as timm/resnet18.a1_in1k, a trained network as network/NAME, "
+            "and a manifest's columns as columns/age+sex."
         )
     return FEATURES.load(_family(name), Feature)
 

@@ -12,22 +12,22 @@ import numpy as np
 from PIL import Image
 
 from duoscope.config.search import DEFAULT_FUSION, SearchOptions
+from duoscope.data.cells import Cells, TextWithCells, matching_headers, with_cells
 from duoscope.data.collection import Collection
 from duoscope.data.images.decode import BadImage, ImageSource, Preprocessing, map_images
 from duoscope.data.inputs import Given, Item, frames_of, gather_items, listed, volumes
 from duoscope.data.privacy.split_record import SplitRecord
-from duoscope.errors import DuoscopeError
+from duoscope.errors import DuoscopeError, suggest
 from duoscope.features.base import Feature, Picture
 from duoscope.features.extraction import BATCH, Extraction
 from duoscope.host.isolation import keeping_host_settings
 from duoscope.models.healthy import healthy_classes
 from duoscope.models.predictions import Predictions
 from duoscope.models.requests import Answer, Batch, Request, SearchKeywords
-from duoscope.models.volumes import decide_volume, sample_frames
+from duoscope.models.volumes import decide_volume, has_findings, sample_frames
 from duoscope.results.answers import Classification, Description, SearchResult
 from duoscope.storage.model_format import Kind, ModelReader
 from duoscope.tasks.base import Task
-from duoscope.tasks.multiclass import Multiclass
 
 if TYPE_CHECKING:
     from duoscope.search.index.index import Index
@@ -62,15 +62,16 @@ class Model(ABC):
     # What users call
 
     @keeping_host_settings()
-    def classify(self, *inputs: Given, text: str | None = None) -> list[Classification]:
+    def classify(self, *inputs: Given, text: str | None = None, columns: Cells | None = None) -> list[Classification]:
         """Label image files, folders, manifests, bytes, Pillow images, NumPy arrays or a DataFrame's rows.
 
         A volume's answer follows those of its frames.
 
         Args:
             text: The caption of a single image, or a text to classify by itself.
+            columns: Such as `{"age": 58}`, for a model that reads them. A manifest's rows bring their own.
         """
-        return self.classify_items(gather_items(inputs, text))
+        return self.classify_items(self.with_columns(gather_items(inputs, text), columns))
 
     @keeping_host_settings()
     def search(
@@ -95,8 +96,14 @@ class Model(ABC):
 
     @keeping_host_settings()
     def describe(self) -> Description:
-        has_heat_map = self.heat_map_feature() is not None
-        return Description(model=self.name, kind=self.kind, classes=self.classes, heat_map=has_heat_map)
+        return Description(
+            model=self.name,
+            kind=self.kind,
+            classes=self.classes,
+            task=self.task.name,
+            columns=self.columns,
+            heat_map=self.heat_map_feature() is not None,
+        )
 
     # What each kind of model defines
 
@@ -104,6 +111,11 @@ class Model(ABC):
     @abstractmethod
     def splits(self) -> SplitRecord:
         """The split that each image and group had when the model was made."""
+
+    @property
+    @abstractmethod
+    def task(self) -> Task:
+        """What its labels are, with its fitted decision rule."""
 
     @abstractmethod
     def features(self) -> list[Feature]: ...
@@ -169,14 +181,18 @@ class Model(ABC):
         return version[1] if version else self.job["name"]
 
     @property
-    def task(self) -> Task:
-        return Multiclass(self.classes)
+    def columns(self) -> list[str]:
+        """The manifest columns that it reads besides an image and its text."""
+        return []
 
     @cached_property
     def healthy(self) -> np.ndarray:
         """(m,) True for a class that means that nothing was found."""
         named = self.job.get("data", {}).get("normal")
-        return np.isin(self.classes, healthy_classes(self.classes, named))
+        names = healthy_classes(self.classes, named)
+        if self.task.ordered and not names:
+            names = self.classes[:1]
+        return np.isin(self.classes, names)
 
     def unfamiliar_images(self, structure: np.ndarray, novelty: np.ndarray) -> np.ndarray:
         """(n,) from the images' `structure` (n, 2) and `novelty` (n,)."""
@@ -207,6 +223,17 @@ class Model(ABC):
 
     # Decoding
 
+    def with_columns(self, items: list[Item], columns: Cells | None) -> list[Item]:
+        """The items, each with these values of the columns that the model reads."""
+        if not columns:
+            return items
+        read = matching_headers(self.columns, list(columns)).values()
+        unread = [name for name in columns if name not in read]
+        if unread:
+            advice = suggest(unread[0], self.columns) if self.columns else "It was not built with `columns/` features."
+            raise DuoscopeError(f"{self.name} reads no column '{unread[0]}'. {advice}")
+        return [(name, image, with_cells(text, columns)) for name, image, text in items]
+
     def decode(self, items: Sequence[Item], search: SearchOptions | None = None) -> Request:
         """A request to classify `items`, or with `search`, to search with them as the examples."""
 
@@ -215,7 +242,8 @@ class Model(ABC):
             return None if image is None else self.picture(image, name)
 
         pictures = map_images(picture_at, [image for _, image, _ in items])
-        return Request([name for name, _, _ in items], pictures, [text.strip() for _, _, text in items], search)
+        texts = [text if isinstance(text, TextWithCells) else text.strip() for _, _, text in items]
+        return Request([name for name, _, _ in items], pictures, texts, search)
 
     def picture(self, image: ImageSource, name: str) -> Picture:
         """Decode one image. An error calls it `name`, unless it is a file."""
@@ -240,10 +268,10 @@ class Model(ABC):
 
         To look for a finding it classifies every frame, a batch at a time.
         """
-        if len(frames) > 1 and self.healthy.any():
+        if len(frames) > 1 and has_findings(self.task, self.healthy):
             batches = self._decoded_batches((name, frame, "") for frame in frames)
             predictions = Predictions.concatenate([self.predict(batch.pictures, batch.texts) for batch in batches])
-            volume = decide_volume(predictions, self.healthy)
+            volume = decide_volume(predictions, self.task, self.healthy)
             if volume.findings:
                 frames = [frames[position] for position in volume.frames]
         return sample_frames(frames)
@@ -309,7 +337,7 @@ class Model(ABC):
         return answers
 
     def _volume_answer(self, name: str, frame_ids: Sequence[str], frames: Predictions) -> Classification:
-        volume = decide_volume(frames, self.healthy)
+        volume = decide_volume(frames, self.task, self.healthy)
         [answer] = self._answers([name], volume.prediction)
         answer["frames"] = [str(frame_ids[position]) for position in volume.frames]
         answer["findings"] = {

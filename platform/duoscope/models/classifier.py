@@ -6,14 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from duoscope.classify.ensemble import Ensemble, Votes
+from duoscope.classify.ensemble import Ensemble, Votes, cases_reading
 from duoscope.classify.ood import NoveltyScorer, OodDetector
+from duoscope.data.cells import TextWithCells
 from duoscope.data.vectors import Part, Vectors
 from duoscope.features.base import Feature, Picture
 from duoscope.features.extraction import Extraction, encode_inputs
 from duoscope.features.feature_set import FeatureSet
+from duoscope.models.manifest import task_entry
 from duoscope.models.predictions import Predictions
 from duoscope.storage.model_format import ModelReader, ModelWriter
+from duoscope.tasks import Task, load_task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +28,8 @@ class PipelineClassifier:
     ensemble: Ensemble | None = None
     #: None without enough labelled images.
     ood_detector: OodDetector | None = None
+    #: With its fitted decision rule. None stands for multiclass.
+    task: Task | None = None
 
     @property
     def classes(self) -> list[str]:
@@ -32,7 +37,11 @@ class PipelineClassifier:
 
     def encode(self, pictures: Sequence[Picture | None], texts: Sequence[str]) -> Vectors:
         """The vectors of inputs that are in memory. No feature is loaded for a part that none of them has."""
-        given: dict[Part, bool] = {"image": any(pictures), "text": any(texts)}
+        given: dict[Part, bool] = {
+            "image": any(pictures),
+            "text": any(texts),
+            "columns": any(isinstance(text, TextWithCells) for text in texts),
+        }
         features = self.features.reading([part for part in given if given[part]])
         return encode_inputs(features, pictures, texts, self.ood_detector)
 
@@ -58,8 +67,8 @@ class PipelineClassifier:
 
         unfamiliar = cases == ""
         if unfamiliar_images is not None:
-            unfamiliar |= np.isin(cases, ["both", "image"]) & unfamiliar_images
-        text_only = np.flatnonzero(cases == "text")
+            unfamiliar |= np.isin(cases, cases_reading("image")) & unfamiliar_images
+        text_only = np.flatnonzero((cases != "") & ~np.isin(cases, cases_reading("image")))
         if len(text_only):
             unfamiliar[text_only] = ~self._recognises_texts(self.ensemble, vectors, text_only)
         return Predictions(probabilities, unfamiliar)
@@ -85,7 +94,8 @@ class PipelineClassifier:
         if self.ood_detector:
             writer.arrays("classifier/familiarity", vars(self.ood_detector.scorer))
         ood_feature = self.ood_detector.feature if self.ood_detector else None
-        return {"classes": self.classes, "features": features, "judge": ood_feature}
+        entries = {"classes": self.classes, "features": features, "judge": ood_feature}
+        return entries | task_entry(self.task) if self.task else entries
 
     @classmethod
     def load(cls, reader: ModelReader) -> Self:
@@ -97,6 +107,7 @@ class PipelineClassifier:
             features=FeatureSet.load(reader, stored["features"]),
             ensemble=Ensemble.load(reader) if stored["classes"] else None,
             ood_detector=ood_detector,
+            task=load_task(stored["classes"], stored["task"]) if "task" in stored else None,
         )
 
 

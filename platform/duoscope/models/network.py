@@ -18,9 +18,12 @@ from duoscope.features.extraction import Extraction
 from duoscope.features.registry import load_feature, save_feature
 from duoscope.features.structure import STRUCTURE, StructureFloor
 from duoscope.models.base import Model
+from duoscope.models.manifest import task_entry
 from duoscope.models.predictions import Predictions
 from duoscope.results.answers import Description
 from duoscope.storage.model_format import Arrays, ModelReader, ModelWriter
+from duoscope.tasks import Task, load_task
+from duoscope.tasks.multiclass import Multiclass
 
 #: Training images' novelty is about this or less. A blank picture as near as that is what the network was trained on.
 _TYPICAL_NOVELTY = 0.42
@@ -32,6 +35,7 @@ class Network(Model):
     Args:
         temperature: What its logits are divided by, to calibrate them.
         splits: Reads its `SplitRecord`, when that is first needed.
+        task: With its fitted decision rule. By default, it is multiclass.
         structure_floor: None for a network from before format 3, which did not record it.
         aids: Reads the weights that only training uses, such as a decoder's. Fine-tuning starts from them.
     """
@@ -50,6 +54,7 @@ class Network(Model):
         splits: Callable[[], SplitRecord],
         aids: Callable[[], Arrays],
         structure_floor: StructureFloor | None = None,
+        task: Task | None = None,
     ) -> None:
         self.job = job
         self.preprocessing = preprocessing
@@ -60,6 +65,11 @@ class Network(Model):
         self.structure_floor = structure_floor
         self.aids = aids
         self._splits = splits
+        self._task = task or Multiclass(classes)
+
+    @property
+    def task(self) -> Task:
+        return self._task
 
     @cached_property
     def splits(self) -> SplitRecord:
@@ -118,6 +128,7 @@ class Network(Model):
             familiarity=self.familiarity,
             splits=SplitRecord,
             aids=dict,
+            task=self.task,
             structure_floor=self.structure_floor,
         )
         copy.name = self.name
@@ -134,6 +145,7 @@ class Network(Model):
             "classes": self.classes,
             "temperature": self.temperature,
             "preprocessing": self.preprocessing.settings(),
+            **task_entry(self.task),
             "job": hide_paths(self.job),
         }
         if self.structure_floor:
@@ -155,5 +167,6 @@ class Network(Model):
             familiarity=NoveltyScorer(**reader.arrays("familiarity")),
             splits=lambda: SplitRecord.load(reader),
             aids=lambda: reader.arrays("aids"),
+            task=load_task(stored["classes"], stored.get("task")),
             structure_floor=StructureFloor(**stored["structure_floor"]) if "structure_floor" in stored else None,
         )

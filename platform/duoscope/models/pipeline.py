@@ -11,6 +11,7 @@ from PIL import Image
 
 from duoscope.classify.ensemble import Ensemble, Votes
 from duoscope.config.search import BlendSettings, SearchOptions
+from duoscope.data.cells import texts_with_cells
 from duoscope.data.images.decode import ImageSource, Preprocessing
 from duoscope.data.privacy.paths import hide_paths
 from duoscope.data.privacy.split_record import SplitRecord
@@ -33,7 +34,10 @@ from duoscope.search.filters import allowed_by, choices_of
 from duoscope.search.index.column import Column
 from duoscope.search.index.index import Index
 from duoscope.search.index.storage import load_index, save_index
+from duoscope.search.item_classes import ItemClasses
 from duoscope.storage.model_format import ModelReader, ModelWriter
+from duoscope.tasks.base import Task
+from duoscope.tasks.multiclass import Multiclass
 
 #: The feature whose vocabulary is taken from the captions.
 _KEYWORDS = "text"
@@ -84,6 +88,15 @@ class Pipeline(Model):
     # Classifying
 
     @property
+    def task(self) -> Task:
+        return self.classifier.task or Multiclass(self.classes)
+
+    @property
+    def columns(self) -> list[str]:
+        read = [column for feature in self.classifier.features.reading(["columns"]) for column in feature.columns]
+        return list(dict.fromkeys(read))
+
+    @property
     def ensemble(self) -> Ensemble | None:
         return self.classifier.ensemble
 
@@ -128,9 +141,9 @@ class Pipeline(Model):
         items = self.index.items
         if not self.ensemble or not len(items):
             return StructureFloor()
-        targets = items.targets(self.classes)
-        training = items.has("image") & ~items.in_split("test")
-        by_class = [np.flatnonzero(training & (targets == target)) for target in range(len(self.classes))]
+        targets = self.task.strata(self.task.targets(items))
+        training = items.has("image") & items.has("label") & ~items.in_split("test")
+        by_class = [np.flatnonzero(training & (targets == target)) for target in range(len(self.classes) + 1)]
         rows = np.concatenate([own[:: len(own) // _THUMBNAILS_A_CLASS + 1] for own in by_class])
         return StructureFloor.fit(self._indexed_structure(rows), targets[rows])
 
@@ -142,9 +155,10 @@ class Pipeline(Model):
     def indexed_vectors(self, rows: np.ndarray) -> Vectors:
         """The classifier's vectors of indexed items, which need no image file."""
         stored = {name: column for name, column in self.index.columns.items() if isinstance(column, Column)}
-        # The index has keywords as postings, so their vectors are made again from the captions.
-        others = [self.feature(name) for name in self.reading(["text"]) if name not in stored]
-        vectors = encode_inputs(others, [], self.index.items.take(rows).texts)
+        # The index has keywords as postings, and columns as they are, so their vectors are made again.
+        others = [self.feature(name) for name in self.reading(["text", "columns"]) if name not in stored]
+        items = self.index.items.take(rows)
+        vectors = encode_inputs(others, [], texts_with_cells(items) if self.columns else items.texts)
         vectors.novelty = self.index.novelty[rows]
         if self.ensemble:
             vectors.structure = self._indexed_structure(rows)
@@ -183,9 +197,12 @@ class Pipeline(Model):
     def allowed_by(self) -> Callable[[tuple[str, ...]], np.ndarray]:
         """From conditions to (n,) the items that meet them. It keeps the last few, since a user pages under one."""
         # The closure must not hold `self`, or a replaced model would wait for the garbage collector.
-        index = self.index
-        classes = self.classes
-        return lru_cache(32)(lambda conditions: allowed_by(conditions, index, classes))
+        classes = self.item_classes
+        return lru_cache(32)(lambda conditions: allowed_by(conditions, classes))
+
+    @cached_property
+    def item_classes(self) -> ItemClasses:
+        return ItemClasses(self.index, self.task)
 
     def _run_batch(self, batch: Batch, requests: Sequence[Request]) -> Callable[[Request, np.ndarray], Answer]:
         vectors = self.classifier.encode(batch.pictures, batch.texts)
@@ -228,7 +245,7 @@ class Pipeline(Model):
 
     @cached_property
     def _filter_choices(self) -> dict[str, list[str]]:
-        return choices_of(self.index, self.classes)
+        return choices_of(self.item_classes)
 
     @keeping_host_settings()
     def describe(self) -> Description:
@@ -243,6 +260,8 @@ class Pipeline(Model):
         carried = []
         if self.ensemble:
             carried.append(f"the vectors of {self.ensemble.references.count:,} training rows")
+        if self.columns:
+            carried.append(f"the training rows' {', '.join(self.columns)}")
         if _KEYWORDS in self.parts and self.feature(_KEYWORDS).settings["terms"]:
             carried.append("the words of the captions that it was fitted on")
         return carried

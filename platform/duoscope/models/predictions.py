@@ -41,9 +41,9 @@ class Predictions:
 
     def answers(self, task: Task) -> list[Prediction]:
         """Each row as users see it, labelled by the task's decision rule."""
-        labels = task.labels(task.decide(self.probabilities, self.unfamiliar))
-        rows = zip(labels, self.probabilities.tolist(), self.unfamiliar.tolist(), strict=True)
+        decisions = task.answers(self.probabilities, self.unfamiliar)
+        rows = zip(decisions, self.probabilities.tolist(), self.unfamiliar.tolist(), strict=True)
         return [
-            Prediction(label=label, probabilities=dict(zip(task.classes, values, strict=True)), unfamiliar=unfamiliar)
-            for label, values, unfamiliar in rows
+            {**decided, "probabilities": dict(zip(task.classes, values, strict=True)), "unfamiliar": unfamiliar}
+            for decided, values, unfamiliar in rows
         ]

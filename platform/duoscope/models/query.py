@@ -15,6 +15,7 @@ from duoscope.models.predictions import Predictions
 from duoscope.results.answers import Hit, Prediction, SearchResult
 from duoscope.search.evidence import Evidence, Source
 from duoscope.search.index.index import Index
+from duoscope.search.item_classes import ItemClasses
 from duoscope.search.ranking.blend import blend
 from duoscope.search.ranking.paper import Similarity, rescale, similarity, weighted_sum
 from duoscope.search.ranking.top_k import Fused, Ranking, normalised
@@ -34,6 +35,9 @@ class Searchable(Protocol):
 
     @property
     def index(self) -> Index: ...
+
+    @property
+    def item_classes(self) -> ItemClasses: ...
 
     @property
     def allowed_by(self) -> Callable[[tuple[str, ...]], np.ndarray]: ...
@@ -103,7 +107,7 @@ class Query:
     # The default fusion
 
     def blend(self, settings: BlendSettings) -> Fused:
-        return blend(self.evidence, self.model.classes, self._seen_classes, settings)
+        return blend(self.evidence, self.model.item_classes, self._seen_classes, settings)
 
     @cached_property
     def _seen_classes(self) -> np.ndarray | None:
@@ -153,7 +157,10 @@ class Query:
     def _mlr_weights(
         self, ensemble: Ensemble, names: list[str], parts: frozenset[Part], system: System
     ) -> dict[str, float] | None:
-        """The MLR weights of the query's predicted class. None if no SVM reads the query's `parts`."""
+        """The MLR weights of the query's class, or the mean of its findings', or without any, the mean of all.
+
+        None if no SVM reads the query's `parts`.
+        """
         vectors = self.vectors.only(self.features.names(parts))
         cases = ensemble.cases(vectors)
         if not cases[0]:
@@ -163,12 +170,12 @@ class Query:
         by_class = ensemble.combiners[system, case].weights
 
         prediction = self.predict(parts)
-        if prediction.unfamiliar[0]:
-            row = by_class.mean(axis=0)
-        elif system == "blocks":
-            row = by_class[ensemble.combine(ensemble.votes(vectors, members), cases, system).mean(axis=0).argmax()]
-        else:
-            row = by_class[prediction.probabilities[0].argmax()]
+        probabilities = prediction.probabilities
+        if system == "blocks":
+            probabilities = ensemble.combine(ensemble.votes(vectors, members), cases, system).mean(axis=0)[None]
+        task = self.model.task
+        [called] = task.indicators(task.decide(probabilities, prediction.unfamiliar)) == 1
+        row = by_class[called].mean(axis=0) if called.any() else by_class.mean(axis=0)
         learned = dict(zip(members, row, strict=True))
         # A feature that had no training rows has no weight of its own.
         return {name: learned.get(name, row.mean()) for name in names}
@@ -203,7 +210,7 @@ class Query:
         records = self.index.items.table.select(["id", "title", "caption", "label"]).take(ranking.rows).to_pylist()
         scores = ranking.scores.tolist()
         contributions = {name: values.tolist() for name, values in ranking.contributions.items()}
-        predicted = self.index.predicted[ranking.rows].tolist()
+        predicted = self.model.item_classes.predicted_labels(ranking.rows)
         return [
             Hit(
                 id=record["id"],
@@ -212,7 +219,7 @@ class Query:
                 title=record["title"],
                 caption=record["caption"],
                 label=record["label"],
-                predicted=self.model.classes[predicted[place]] if predicted[place] >= 0 else None,
+                predicted=predicted[place],
             )
             for place, record in enumerate(records)
         ]

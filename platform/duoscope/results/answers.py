@@ -6,8 +6,12 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 
 class Prediction(TypedDict):
-    #: None if the input is unfamiliar.
+    #: None if the input is unfamiliar, and for a multi-label model.
     label: str | None
+    #: Multi-label only: the findings that reach their thresholds, the likeliest first. None if it is unfamiliar.
+    labels: NotRequired[list[str] | None]
+    #: Ordinal only: the expected grade. None if it is unfamiliar.
+    grade: NotRequired[float | None]
     probabilities: dict[str, float]
     unfamiliar: bool
 
@@ -29,7 +33,7 @@ class Hit(TypedDict):
     contributions: dict[str, float]
     title: str | None
     caption: str | None
-    #: The label that the collection gives the item, and the one that the model predicts.
+    #: The label that the collection gives the item, and the one that the model predicts. Findings are joined by `|`.
     label: str | None
     predicted: str | None
 
@@ -52,6 +56,10 @@ class Description(TypedDict):
     #: `pipeline` or `network`.
     kind: str
     classes: list[str]
+    #: `multiclass`, `multilabel` or `ordinal`.
+    task: str
+    #: The manifest columns that it reads besides an image and its text.
+    columns: list[str]
     #: Whether it can show where in an image it looked.
     heat_map: bool
     #: Of a network only.

@@ -1,5 +1,6 @@
 """Conditions on the items' class and columns: `class=CT`, `site!=north`, `year>=2015`."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,8 +20,10 @@ from duoscope.data.privacy.pseudonyms import (
 )
 from duoscope.errors import DuoscopeError, suggest
 from duoscope.search.index.index import Index
+from duoscope.search.item_classes import ItemClasses
 
 CLASS = "class"
+_LABELS = (CLASS, "label")
 _CONDITION = re.compile(r"(.+?)(!=|<=|>=|=|<|>)(.*)", re.DOTALL)
 _ORDERS = {"<": compute.less, "<=": compute.less_equal, ">": compute.greater, ">=": compute.greater_equal}
 _NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
@@ -30,8 +33,9 @@ _MOST_CLASS_CHOICES = 200
 _NEVER_OFFERED = ("id", "title", "caption", "label", "group")
 
 
-def allowed_by(conditions: Sequence[str], index: Index, classes: Sequence[str]) -> np.ndarray:
+def allowed_by(conditions: Sequence[str], classes: ItemClasses) -> np.ndarray:
     """Return (n,) True where every condition holds. Of several `=` on one column, any one may."""
+    index = classes.index
     allowed = np.ones(len(index), bool)
     alternatives = defaultdict(list)
     for condition in conditions:
@@ -39,26 +43,46 @@ def allowed_by(conditions: Sequence[str], index: Index, classes: Sequence[str]) 
         if operator == "=":
             alternatives[column].append(value)
         elif operator == "!=":
-            allowed &= ~_among(index, classes, column, [value])
+            allowed &= ~_among(classes, column, [value])
+        elif column in _LABELS and classes.task.ordered and not re.match(_NUMBER, value):
+            allowed &= _among(classes, column, _grades(classes.task.classes, operator, value))
+        elif column in _LABELS and not classes.task.exclusive:
+            raise DuoscopeError(f"Findings have no order. Use {column}= or {column}!=.")
         else:
-            allowed &= _ordered(_cells(index, classes, column), operator, value)
+            allowed &= _ordered(_cells(classes, column), operator, value)
     for column, values in alternatives.items():
-        allowed &= _among(index, classes, column, values)
+        allowed &= _among(classes, column, values)
     return allowed
 
 
-def choices_of(index: Index, classes: Sequence[str]) -> dict[str, list[str]]:
+def choices_of(classes: ItemClasses) -> dict[str, list[str]]:
     """Return the values of each column that has few enough to pick from."""
     limits = {CLASS: _MOST_CLASS_CHOICES}
-    for column in index.fields:
+    for column in classes.index.fields:
         if column not in _NEVER_OFFERED:
             limits.setdefault(column, _MOST_CHOICES)
     choices = {}
     for column, most in limits.items():
-        values = _cells(index, classes, column).unique().drop_null()
+        values = _class_choices(classes) if column == CLASS else _distinct(_cells(classes, column), most)
         if 1 < len(values) <= most:
-            choices[column] = sorted(values.to_pylist())
+            choices[column] = values
     return choices
+
+
+def _distinct(cells: pa.ChunkedArray, most: int) -> list[str]:
+    """Return the values in order, or none if there are more than `most`."""
+    values = cells.unique().drop_null()
+    return sorted(values.to_pylist()) if len(values) <= most else []
+
+
+def _class_choices(classes: ItemClasses) -> list[str]:
+    names = classes.task.classes
+    if not classes.task.exclusive:
+        return [names[position] for position in np.flatnonzero(classes.best_known.any(axis=0))]
+    values = _distinct(_cells(classes, CLASS), _MOST_CLASS_CHOICES)
+    if classes.task.ordered:
+        values.sort(key=lambda name: names.index(name) if name in names else len(names))
+    return values
 
 
 def _parse(condition: str, index: Index) -> tuple[str, str, str]:
@@ -78,22 +102,45 @@ def _parse(condition: str, index: Index) -> tuple[str, str, str]:
     return column, operator, value
 
 
-def _cells(index: Index, classes: Sequence[str], column: str) -> pa.ChunkedArray:
+def _cells(classes: ItemClasses, column: str) -> pa.ChunkedArray:
     """Return a column. An item's class is its label, or without one, what the model predicts."""
+    index = classes.index
     if column != CLASS:
         return index.items.table[column]
-    predicted = pa.array(classes, pa.string()).take(pa.array(index.predicted, mask=index.predicted < 0))
+    predicted = pa.array(classes.task.classes, pa.string()).take(pa.array(index.predicted, mask=index.predicted < 0))
     return compute.coalesce(index.items.table["label"], predicted)
 
 
-def _among(index: Index, classes: Sequence[str], column: str, values: list[str]) -> np.ndarray:
+def _among(classes: ItemClasses, column: str, values: list[str]) -> np.ndarray:
     """Return (n,) True where the cell is one of `values`. An empty value means an empty cell."""
-    cells = _cells(index, classes, column)
-    if column in (CLASS, "label"):
-        values = _class_spellings(values, [*classes, *cells.unique().drop_null().to_pylist()])
+    if column in _LABELS and not classes.task.exclusive:
+        return _with_findings(classes, column, values)
+    cells = _cells(classes, column)
+    if column in _LABELS:
+        values = _class_spellings(values, [*classes.task.classes, *cells.unique().drop_null().to_pylist()])
     elif column == "group":
-        return _in_groups(index, values)
+        return _in_groups(classes.index, values)
     return _is_in(cells, values)
+
+
+def _with_findings(classes: ItemClasses, column: str, values: list[str]) -> np.ndarray:
+    """Return (n,) True for the items that any of `values` fits. `A|B` asks for both findings, and "" for none."""
+    names = classes.task.classes
+    has = classes.best_known if column == CLASS else classes.labelled == 1
+    found = np.zeros(len(has), bool)
+    for value in values:
+        wanted = np.isin(names, _class_spellings([part.strip() for part in value.split("|")], names))
+        found |= has[:, wanted].all(axis=1) if wanted.any() else ~has.any(axis=1)
+    return found
+
+
+def _grades(grades: list[str], operator: str, value: str) -> list[str]:
+    """Return the grades that compare so with the one named `value`."""
+    spellings = [name for name in _class_spellings([value], grades) if name]
+    if not spellings:
+        raise DuoscopeError(f"Name a grade to compare with: {', '.join(grades)}.")
+    fits = _ORDERS[operator](pa.array(range(len(grades))), grades.index(spellings[0]))
+    return list(itertools.compress(grades, fits.to_pylist()))
 
 
 def _is_in(cells: pa.ChunkedArray, values: Sequence[str]) -> np.ndarray:

@@ -38,11 +38,12 @@ class Encoder(Feature):
         import torch
 
         from duoscope.networks.inference.feature_taps import StageProbe
-        from duoscope.networks.pretrained import input_side, load_pretrained
+        from duoscope.networks.pretrained import input_side, load_pretrained, resize_input
 
         architecture = name.removeprefix("timm/")
         network: Any = load_pretrained(architecture, job.encoder.weights, num_classes=0).eval()
         side = input_side(network, job.encoder.size)
+        resize_input(network, side, side)
         with torch.inference_mode():
             embedding, stages = StageProbe(network, network)(torch.zeros(1, 3, side, side))
         settings = {
@@ -118,9 +119,10 @@ def _build_encoder(settings: dict[str, Any], weights: Arrays) -> "nn.Module":
 
     from duoscope.networks.inference.feature_taps import StageStatistics
     from duoscope.networks.inference.folding import fold_batch_norms
-    from duoscope.networks.pretrained import create_untrained
+    from duoscope.networks.pretrained import create_untrained, resize_input
 
     network = create_untrained(settings["architecture"], num_classes=0).eval().requires_grad_(False)
+    resize_input(network, settings["side"], settings["side"])
     network.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
     fold_batch_norms(network, (3, settings["side"], settings["side"]))
     return StageStatistics(network, settings["mean"], settings["std"]).eval()

@@ -11,6 +11,7 @@ from duoscope.search.filters import CLASS
 from duoscope.search.index.column import Column
 from duoscope.search.index.index import Index
 from duoscope.search.index.postings import Postings
+from duoscope.search.item_classes import ItemClasses
 from duoscope.search.ranking.class_terms import named_classes
 from duoscope.search.ranking.top_k import Dot, Fused, Share, normalised
 
@@ -20,14 +21,14 @@ _LEAST_PROBABILITY = 0.01
 _CROSSING_SPREAD = 4
 
 
-def blend(evidence: Evidence, classes: list[str], seen: np.ndarray | None, settings: BlendSettings) -> Fused:
+def blend(evidence: Evidence, classes: ItemClasses, seen: np.ndarray | None, settings: BlendSettings) -> Fused:
     """Score every item by a share for each feature, and one for being of the wanted class.
 
     Args:
         seen: (m,) what the query's images and the feedback say of its class. A class that its text names wins.
     """
     index = evidence.index
-    named, keywords, only_names_classes = named_classes(evidence.text, classes)
+    named, keywords, only_names_classes = named_classes(evidence.text, classes.task.classes)
     wanted = seen if named is None else named
 
     likeness = _likeness_weights(evidence, settings)
@@ -56,7 +57,7 @@ def blend(evidence: Evidence, classes: list[str], seen: np.ndarray | None, setti
     if wanted is not None and CLASS in weights:
         shares[CLASS] = _class_share(index, wanted, weights[CLASS])
     if named is not None and only_names_classes:
-        matches |= np.isin(index.predicted, np.flatnonzero(named))
+        matches |= classes.predicted_as_any(np.flatnonzero(named))
     return Fused(weights, shares, matches, wanted)
 
 

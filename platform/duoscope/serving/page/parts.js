@@ -47,13 +47,27 @@ function shareBar(hit, styles, scale) {
     ...shares.map(([name, share]) => filled(share / scale, styles.get(name).colour)));
 }
 
+function verdict({ label, labels, grade }) {
+  if (labels) return labels.length ? `Shows ${labels.join(", ")}` : "No finding";
+  return `Looks like ${label}${grade === undefined ? "" : ` (expected grade ${grade.toFixed(1)})`}`;
+}
+
+// Of a volume: the frames that show each finding.
+function findings(answer) {
+  return Object.entries(answer.findings ?? {}).map(([name, frames]) => {
+    const numbers = frames.slice(0, 12).map((frame) => frame.replace(/^.*#frame=/s, ""));
+    return make("p", { className: "quiet" }, `${name} in frames ${numbers.join(", ")}${frames.length > 12 ? "…" : ""}`);
+  });
+}
+
 export function prediction(answer) {
-  const ranked = Object.entries(answer.probabilities).sort((a, b) => b[1] - a[1]).slice(0, 4);
+  const ranked = Object.entries(answer.probabilities).sort((a, b) => b[1] - a[1])
+    .filter(([name], place) => place < 4 || answer.labels?.includes(name));
   if (answer.unfamiliar) {
     return [make("h2", { className: "warning" }, "Unfamiliar"),
       make("p", { className: "quiet" }, "This is unlike what the model was trained on, so it gets no class.")];
   }
-  return [make("h2", {}, `Looks like ${answer.label}`), ...ranked.map(([name, probability]) =>
+  return [make("h2", {}, verdict(answer)), ...findings(answer), ...ranked.map(([name, probability]) =>
     make("div", { className: "probability" }, make("span", { title: name }, name), make("div", { className: "bar" }, filled(probability)),
       make("span", {}, `${Math.round(100 * probability)}%`)))];
 }

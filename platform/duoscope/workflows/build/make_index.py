@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from duoscope.data.vectors import Vectors
+from duoscope.data.vectors import BOTH, Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.features.extraction import Extraction
 from duoscope.features.thumbnail import THUMBNAILS
@@ -23,12 +23,14 @@ def make_index(
         known: By row, the (m,) class probabilities to store instead of the classifier's, such as out-of-fold ones.
     """
     collection = extraction.collection
-    if not vectors.matrices:
+    searchable = vectors.matrices.keys() & classifier.features.names(BOTH)
+    if not searchable:
         names = ", ".join(classifier.features.parts)
         raise DuoscopeError(f"{collection.source} has nothing that the features {names} read.")
     columns = {
         name: index_column(classifier.features.get(name), matrix, lambda: collection.texts, vectors.has(name))
         for name, matrix in vectors.matrices.items()
+        if name in searchable
     }
     probabilities = _probabilities(classifier, vectors, known)
     return Index.of(collection, columns, probabilities, vectors.novelty, partial(_thumbnails, extraction))

@@ -118,7 +118,7 @@ def _splits_of(networks: Iterable["Network"]) -> SplitRecord:
 
 def _make_features(job: BuildJob, networks: Mapping[str, "Network"], collection: Collection) -> list[Feature]:
     """The job's features, less those that read a part that no item has."""
-    has_part = {"image": collection.has("image").any(), "text": any(collection.texts)}
+    has_part = {"image": collection.has("image").any(), "text": any(collection.texts), "columns": True}
     features: dict[str, Feature] = {}
     for name in job.features:
         kind = feature_class(name)
@@ -128,10 +128,15 @@ def _make_features(job: BuildJob, networks: Mapping[str, "Network"], collection:
             trained = networks[name].feature
             feature = kind(f"network/{public_name(networks[name].name)}", trained.settings, trained.state)
         else:
-            feature = kind.configure(name, job)
+            feature = kind.configure(name, job).checked(collection)
         namesake = features.setdefault(feature.name, feature)
         if namesake is not feature and namesake.extraction_key() != feature.extraction_key():
             raise DuoscopeError(f"Two different networks would both be the feature {feature.name}. Rename a folder.")
+    of_columns = [name for name, feature in features.items() if feature.part == "columns"]
+    if of_columns and not collection.has("label").any():
+        raise DuoscopeError(f"{of_columns[0]} only classifies, and {collection.source} has no labels. Leave it out.")
+    if of_columns and len(of_columns) == len(features):
+        raise DuoscopeError(f"{of_columns[0]} needs a feature of images or text beside it: default,{of_columns[0]}.")
     if not features:
         names = ", ".join(job.features)
         raise DuoscopeError(f"{collection.source} has nothing for {names} to read. Choose other features.")
