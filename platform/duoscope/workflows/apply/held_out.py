@@ -23,9 +23,15 @@ from duoscope.models.base import Model
 from duoscope.models.pipeline import Pipeline
 from duoscope.models.predictions import Predictions
 from duoscope.results.metrics import ClassificationMetrics, HeldOutMetrics, RetrievalMetrics
+from duoscope.workflows.apply.by_volume import by_volume
 
 if TYPE_CHECKING:
     from duoscope.models.network import Network
+
+_VOLUMES_NOTE = (
+    "A volume that is labelled as a whole is scored once, by its own answer. The pictures and the tables of SVMs go "
+    "frame by frame, so there a healthy frame of a diseased volume looks like a mistake."
+)
 
 
 class UnseenRows(NamedTuple):
@@ -111,6 +117,11 @@ def assess_pipeline(
 def _assess_predictions(
     model: Model, report: Report, items: Collection, predictions: Predictions, described: str, by: Sequence[str]
 ) -> ClassificationMetrics:
+    frame_count = len(items)
+    items, predictions = by_volume(model, items, predictions)
+    if len(items) < frame_count:
+        described = described.replace("rows", "volumes and images")
+        report.notes.append(_VOLUMES_NOTE)
     metrics = score_predictions(items, predictions, model.task, by)
     if metrics["unknown_labels"]:
         note = describe_unknown_labels(metrics, described)

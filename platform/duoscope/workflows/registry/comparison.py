@@ -10,7 +10,8 @@ from duoscope.cluster.executors.extract import fill_cache
 from duoscope.cluster.executors.workload import Workload
 from duoscope.config.jobs.base import DataSettings
 from duoscope.config.jobs.evaluate import LabelMatching
-from duoscope.data.collection import DIGEST, Collection
+from duoscope.data.bags import sample_volumes
+from duoscope.data.collection import Collection
 from duoscope.data.load import load_collection
 from duoscope.data.privacy.catalogue import record_catalogue, with_sources
 from duoscope.data.privacy.paths import restore_paths
@@ -21,6 +22,7 @@ from duoscope.evaluation.significance import paired_p
 from duoscope.models.base import Model
 from duoscope.results.registry import Comparison
 from duoscope.tasks.base import UNKNOWN
+from duoscope.workflows.apply.by_volume import by_volume, first_frames
 
 _SIGNIFICANT = 0.05
 _MOST_ROWS = 5000
@@ -52,9 +54,9 @@ def compare(candidate: Model, champion: Model, given: GivenRows | None) -> Compa
     with choose_executor(Workload(uncached_inputs=len(rows))) as executor:
         new = _row_scores(candidate, champion, rows, executor)
         old = _row_scores(champion, candidate, rows, executor)
-    p = paired_p(new - old, leakage_groups(rows))
+    p = paired_p(new - old, leakage_groups(first_frames(rows)))
     worse = bool(new.mean() < old.mean() and p < _SIGNIFICANT)
-    return Comparison(rows=len(rows), candidate=float(new.mean()), champion=float(old.mean()), p=p, worse=worse)
+    return Comparison(rows=len(new), candidate=float(new.mean()), champion=float(old.mean()), p=p, worse=worse)
 
 
 def classifies_alike(first: Model, second: Model) -> bool:
@@ -88,8 +90,7 @@ def _fair_rows(candidate: Model, champion: Model, given: GivenRows | None) -> Co
     rows = rows.where(usable)
     if given:  # both would get a class under another name wrong, which could hide that the candidate is worse
         require_matched_labels(rows, classes, given.matching.unknown)
-    by_content = np.argsort([digest or "" for digest in rows[DIGEST]], kind="stable")
-    return rows.take(by_content[:_MOST_ROWS])
+    return sample_volumes(rows, _MOST_ROWS)
 
 
 def _splits(model: Model, rows: Collection) -> np.ndarray:
@@ -107,10 +108,10 @@ def _own_rows(model: Model) -> Collection:
 
 
 def _row_scores(model: Model, rival: Model, rows: Collection, executor: Executor) -> np.ndarray:
-    """(n,) each row's part in the task's `paired_metric`. An unfamiliar row counts against it."""
+    """(n,) each image's or whole volume's part in the task's `paired_metric`. An unfamiliar one counts against it."""
     extraction = model.extraction(rows)
     fill_cache(extraction, executor=executor)
-    found = model.predict_extraction(extraction)
+    rows, found = by_volume(model, rows, model.predict_extraction(extraction))
     task = model.task
     targets = task.targets(rows).copy()
     if not task.exclusive:  # a mean over other findings would be another metric
