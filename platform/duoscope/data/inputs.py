@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from duoscope.config.jobs.base import DataSettings
+from duoscope.data.cells import texts_with_cells
 from duoscope.data.collection import ROW
 from duoscope.data.dicom.dicomdir import is_dicomdir
 from duoscope.data.dicom.series import Series, find_series, is_folder, peek, reading_order, slices_in_folder
@@ -157,7 +158,7 @@ def _collection_inputs(path: str | Path) -> list[Input]:
     collection = read_rows(DataSettings.parse({"path": files.absolute(path)}))
     for note in collection.notes:
         notice(note)
-    items: list[Item] = list(zip(collection["id"], collection["image"], collection.texts, strict=True))
+    items: list[Item] = list(zip(collection["id"], collection["image"], texts_with_cells(collection), strict=True))
     if collection.has(ROW).any():  # a manifest gets an answer for each of its rows, in its own order
         return list(items)
 

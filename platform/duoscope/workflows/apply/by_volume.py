@@ -23,8 +23,9 @@ def by_volume(model: Model, items: Collection, predictions: Predictions) -> tupl
     volumes = volume_rows(items)
     if volumes is None:
         return items, predictions
+    task = model.task
     decided = [
-        predictions.take(rows) if len(rows) == 1 else decide_volume(predictions.take(rows), model.healthy).prediction
-        for rows in volumes
+        frames if len(frames.unfamiliar) == 1 else decide_volume(frames, task, model.healthy).prediction
+        for frames in map(predictions.take, volumes)
     ]
     return first_frames(items), Predictions.concatenate(decided)
