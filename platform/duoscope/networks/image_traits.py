@@ -30,6 +30,8 @@ _LEAST_SHARE = 0.05
 class ImageSummary:
     """The measurements of one image that `ImageTraits` are drawn from."""
 
+    #: Its width and height.
+    size: tuple[int, int]
     #: (3,) the grey levels of its darker, middling and brighter tissue. A small lesion hardly moves them.
     levels: np.ndarray
     is_dark: bool
@@ -43,6 +45,7 @@ class ImageSummary:
     @classmethod
     def of(cls, image: Image.Image) -> Self:
         """Measure an RGB image."""
+        size = image.size
         image = image.copy()
         image.thumbnail((512, 512), Image.Resampling.BILINEAR)  # large enough to keep a mark of a few pixels
         grey = image.convert("L")
@@ -50,6 +53,7 @@ class ImageSummary:
         tissue = small[(small > _BLACK) & (small < WHITE)]
         tint, has_colour = _tint_and_colour(np.asarray(image), np.asarray(grey))
         return cls(
+            size=size,
             levels=np.quantile(tissue, [0.1, 0.5, 0.9]) if len(tissue) else np.full(3, small.mean()),
             is_dark=bool(np.median(small) < 90),
             tint=tint,
@@ -70,6 +74,10 @@ class ImageTraits:
     findings_at_border: bool
     #: Brightness or contrast alone tells some two classes apart.
     brightness_matters: bool
+    #: The most pixels that any image has along a side.
+    longest_side: int
+    #: Nearly all have the same ratio of width to height.
+    one_shape: bool
 
     @classmethod
     def of(cls, classes: Sequence[Sequence[ImageSummary]]) -> Self:
@@ -80,11 +88,16 @@ class ImageTraits:
         border_share = max(np.mean([image.has_finding_at_border for image in images]) for images in classes)
         dark_share = np.mean([image.is_dark for images in classes for image in images])
         levels = [np.array([image.levels for image in images]) for images in classes]
+        sizes = np.array([image.size for images in classes for image in images])
+        log_ratios = np.log(sizes[:, 0] / sizes[:, 1])
+        odd_shape_share = np.mean(np.abs(log_ratios - np.median(log_ratios)) > 0.1)
         return cls(
             coloured=bool(colour_share > _LEAST_SHARE or tints_differ),
             dark=bool(dark_share > 0.9),
             findings_at_border=bool(border_share > 2 * _LEAST_SHARE),
             brightness_matters=any(_separates_classes([own[:, level] for own in levels]) for level in range(3)),
+            longest_side=int(sizes.max()),
+            one_shape=bool(odd_shape_share <= _LEAST_SHARE),
         )
 
 

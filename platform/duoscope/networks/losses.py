@@ -31,6 +31,19 @@ class Batch(NamedTuple):
     which: Tensor
 
 
+def keeping_priors(loss: ClassLoss) -> ClassLoss:
+    """`loss`, changed so that class weights no longer make the rare classes likelier answers.
+
+    A weighted loss is lowest where each logit is too high by the log of its class's weight. With that added here,
+    the network's own logits are left true to how common each class is.
+    """
+
+    def adjusted(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        return loss(logits.to(weights.dtype) + weights.log(), targets, weights)
+
+    return adjusted
+
+
 class Classification(nn.Module):
     """The objective that trains `classifier` by the task's loss alone."""
 

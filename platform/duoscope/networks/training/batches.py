@@ -86,7 +86,12 @@ class BatchLoader:
         architecture = self.plan.architecture
         if draws is not None and loop.augment:
             stored = augment(
-                stored, draws, share=loop.augment_share, mirror=loop.mirror, vary_brightness=architecture.standardise
+                stored,
+                draws,
+                share=loop.augment_share,
+                strength=loop.augment_strength or 1,
+                mirror=loop.mirror,
+                vary_brightness=architecture.standardise,
             )
         return network_input(stored, architecture)
 

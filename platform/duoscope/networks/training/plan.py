@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from duoscope.config.jobs.train import LoopSettings, LossSettings
 from duoscope.data.attributes import Attributes
 from duoscope.networks.architecture import Architecture
-from duoscope.networks.losses import Classification
+from duoscope.networks.losses import Classification, keeping_priors
 from duoscope.networks.models import ScanNetwork, network_kind
 from duoscope.networks.training.rehearsal import ParentKnowledge, Rehearsal
 from duoscope.storage.job_storage import Folder
@@ -92,7 +92,8 @@ class Plan:
     def network(self) -> ScanNetwork:
         """Make the network as training begins: seeded, and with each of the initial weights that fits it."""
         torch.manual_seed(self.seed)
-        network = ScanNetwork(self.architecture, loss=self.task.loss)
+        loss = keeping_priors(self.task.loss) if self.loss.class_weights == "mild" else self.task.loss
+        network = ScanNetwork(self.architecture, loss=loss)
         shapes = {key: value.shape for key, value in network.state_dict().items()}
         fitting = {key: torch.tensor(value) for key, value in self.initial.items() if shapes.get(key) == value.shape}
         network.load_state_dict(fitting, strict=False)
@@ -100,9 +101,7 @@ class Plan:
 
     def stages(self, network: ScanNetwork) -> list[Stage]:
         """The stages that train `network`, which must still be as `self.network()` made it."""
-        weights = torch.from_numpy(self.task.class_weights(self.train.targets))
-        if not self.loss.class_weights:
-            weights = torch.ones_like(weights)
+        weights = self._class_weights()
         if self.parent:
             return [self._fine_tuning_stage(network, weights, self.parent)]
         objective = network_kind(self.architecture.model).objective(network, self.loss, weights, self.attributes)
@@ -111,6 +110,13 @@ class Plan:
         autoencoder = self._main_stage("autoencoder", objective)
         autoencoder.gives_latents = True
         return [autoencoder, self._stage_after_autoencoder(network, weights)]
+
+    def _class_weights(self) -> Tensor:
+        """(m,) none, the task's own, or for `mild`, their square roots."""
+        weights = torch.from_numpy(self.task.class_weights(self.train.targets))
+        if self.loss.class_weights is False:
+            return torch.ones_like(weights)
+        return weights.sqrt() if self.loss.class_weights == "mild" else weights
 
     def _main_stage(self, name: str, objective: nn.Module) -> Stage:
         """The stage that the job's epochs, batch and learning rate are for."""
@@ -127,7 +133,7 @@ class Plan:
         batch = min(largest, max(len(self.train) // 8, smallest))
         return Stage(
             name="classifier",
-            objective=Classification(network.head, weights, self.task.loss),
+            objective=Classification(network.head, weights, network.class_loss),
             epochs=loop.classifier_epochs,
             steps=len(self.train) // batch,
             batch=batch,

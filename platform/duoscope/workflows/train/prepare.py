@@ -157,7 +157,7 @@ class TrainingData:
             attribute_count = len(attributes.names)
 
         start = self._start(job)
-        job = job.with_defaults(len(train), start.side)
+        job = job.with_defaults(len(train), start.side, one_shape=self.image_traits.one_shape)
         architecture = Architecture(job.model, len(self.classes), attribute_count, **job.network.model_dump())
         train_and_val = self.collection.where(~self.collection.in_split("test"))
         scans = Extraction(train_and_val, [Scans.of(architecture)], self.preprocessing)
@@ -206,9 +206,9 @@ class TrainingData:
         network = job.network
         if not network.encoder:
             return _Start({})
-        key = (network.encoder, job.weights, network.height, network.width)
+        key = (network.encoder, job.weights, network.height, network.width, job.follows_recipe)
         if key not in self._pretrained:
-            self._pretrained[key] = _pretrained_start(network.encoder, job)
+            self._pretrained[key] = _pretrained_start(network.encoder, job, self.image_traits.longest_side)
         return self._pretrained[key]
 
 
@@ -232,15 +232,16 @@ def _encoder_name(job: TrainJob) -> str | None:
     return name.removeprefix("timm/") if name else None
 
 
-def _pretrained_start(encoder: str, job: TrainJob) -> _Start:
-    from duoscope.networks.pretrained import input_side, load_pretrained, resize_input
+def _pretrained_start(encoder: str, job: TrainJob, longest_side: int) -> _Start:
+    from duoscope.networks.pretrained import input_side, load_pretrained, resize_input, side_for_images
 
     network = load_pretrained(encoder, job.weights, num_classes=0)
     height = job.network.height
     width = job.network.width
     for wanted in (height, width):
         input_side(network, wanted)  # refuses a size that the encoder cannot take
-    side = height or width or input_side(network, None)
+    usual = side_for_images(network, longest_side) if job.follows_recipe else input_side(network, None)
+    side = height or width or usual
     # Now, or the position embeddings would not fit the network that is trained, and would be left out.
     resize_input(network, height or side, width or side)
     weights = {f"encoder.0.timm.{name}": value.numpy() for name, value in network.state_dict().items()}
