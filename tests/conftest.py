@@ -11,7 +11,7 @@ from tests.support import QUICK, save_random_weights
 
 #: The files that take longest, which start first so that the processes end together.
 SLOWEST = "docs tune http page privacy train load install build nodes encoders registry commands index evaluate"
-SERVICE_FIXTURES = {"ray_running", "http"}
+SERVICE_FIXTURES = {"ray_running", "http", "browser"}
 
 
 @pytest.hookimpl(tryfirst=True)

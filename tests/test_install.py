@@ -27,6 +27,7 @@ def install(package, tmp_path):
     return lambda *arguments: json.loads(run(site / "bin" / "duoscope", *arguments, "--json", **options))
 
 
+@pytest.mark.services
 def test_a_wheel_runs_the_demo_from_another_folder(tmp_path):
     run(*PIP, "wheel", *BARE, "--wheel-dir", tmp_path, ROOT)
     result = install(next(tmp_path.glob("*.whl")), tmp_path)("demo")

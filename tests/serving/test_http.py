@@ -77,6 +77,8 @@ def test_items_thumbnails_and_descriptions(http):
         ("/v1/search", {"files": {"image": ("huge.png", HUGE)}}, 422, "huge.png: it is too large"),
         ("/v1/search", {"content": iter([bytes(2**20)] * 33), "headers": {"content-type": "text/plain"}}, 413, "MiB"),
         ("/v1/search", {"content": b"text"}, 415, "multipart"),
+        ("/v1/classify", {"json": {"text": "a", "column": "age"}}, 422, "NAME=VALUE"),
+        ("/v1/classify", {"json": {"text": "a", "column": "age=58"}}, 422, "reads no column 'age'"),
         ("/v1/classify", {"json": {"image": "images/phantom-0000.png"}}, 422, "base64"),
         ("/v1/classify", {"files": {"image": ("scan.png", b"not an image")}}, 422, "scan.png: it is corrupt"),
         ("/v1/classify", {"files": {"image": ("big.png", bytes(MAX_BODY_BYTES))}}, 413, "32 MiB"),

@@ -23,7 +23,14 @@ from duoscope.serving.errors import error_response
 from duoscope.serving.guard import Guard
 from duoscope.serving.reloader import ModelReloader
 from duoscope.serving.replica import Replica
-from duoscope.serving.requests import ClassifyRequest, ImageRequest, SearchRequest, documented, read_fields
+from duoscope.serving.requests import (
+    ClassifyRequest,
+    ImageRequest,
+    QueryRequest,
+    SearchRequest,
+    documented,
+    read_fields,
+)
 
 PAGE = Path(__file__).with_name("page")
 
@@ -71,7 +78,7 @@ def create_app(
 
 
 def _add_query_routes(app: FastAPI, replica: Replica) -> None:
-    async def answer(request: Request, shape: type[ClassifyRequest]) -> Response:
+    async def answer(request: Request, shape: type[QueryRequest]) -> Response:
         fields, names = await read_fields(request, shape, replica.admission.uploads)
         found = await replica.answer(_model(request), fields, names)
         return Response(json.dumps(found), media_type="application/json")

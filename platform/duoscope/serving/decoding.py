@@ -16,7 +16,7 @@ from duoscope.models.requests import Answer, Request
 from duoscope.models.volumes import MOST_EXAMPLES
 from duoscope.results.answers import Explanation
 from duoscope.serving.admission import Size
-from duoscope.serving.requests import LIMITS, MAX_FRAMES, ClassifyRequest
+from duoscope.serving.requests import LIMITS, MAX_FRAMES, ClassifyRequest, QueryRequest
 from duoscope.storage import files
 
 _SHOWN_SIDE = 512
@@ -27,7 +27,7 @@ class OpenedRequest:
     """A request whose files' headers have been read and are within the limits. No pixel is decoded yet."""
 
     model: Model
-    fields: ClassifyRequest
+    fields: QueryRequest
     #: To classify: an item for each frame. Empty for a search.
     items: list[Item]
     #: To search: each file's name and frames.
@@ -55,7 +55,7 @@ class OpenedRequest:
             return error
 
 
-def open_request(model: Model, fields: ClassifyRequest, names: Sequence[str]) -> OpenedRequest:
+def open_request(model: Model, fields: QueryRequest, names: Sequence[str]) -> OpenedRequest:
     """`names` are those of the uploaded files, where they have any."""
     items: list[Item] = []
     examples: list[tuple[str, Sequence[ImageSource]]] = []
@@ -68,6 +68,8 @@ def open_request(model: Model, fields: ClassifyRequest, names: Sequence[str]) ->
     else:
         for name, image, text in gather_items(fields.image, fields.text, names, LIMITS):
             items.append((name, _open(image, name)[0] if isinstance(image, bytes) else image, text))
+        if isinstance(fields, ClassifyRequest):
+            items = model.with_columns(items, fields.cells)
         frames = [image for _, image, _ in items if image is not None]
         used_frames = len(frames)
     if used_frames > MAX_FRAMES:

@@ -14,7 +14,7 @@ from duoscope.results.answers import Explanation
 from duoscope.serving import decoding
 from duoscope.serving.admission import Admission, Size
 from duoscope.serving.decoding import OpenedRequest
-from duoscope.serving.requests import ClassifyRequest
+from duoscope.serving.requests import QueryRequest
 
 Result = TypeVar("Result")
 
@@ -53,7 +53,7 @@ class Replica:
         self._join_batch = join_batch
         self._count = count
 
-    async def answer(self, model: Model, fields: ClassifyRequest, names: Sequence[str]) -> Answer:
+    async def answer(self, model: Model, fields: QueryRequest, names: Sequence[str]) -> Answer:
         """Classify or search. `names` are those of the uploaded files."""
         if fields.image:
             answer = await self._answer_images(model, fields, names)
@@ -66,7 +66,7 @@ class Replica:
             raise answer
         return answer
 
-    async def _answer_images(self, model: Model, fields: ClassifyRequest, names: Sequence[str]) -> Answer | Exception:
+    async def _answer_images(self, model: Model, fields: QueryRequest, names: Sequence[str]) -> Answer | Exception:
         def open_and_decode_if_small() -> OpenedRequest | Request:
             # One trip to a thread serves nearly every request.
             opened = decoding.open_request(model, fields, names)

@@ -39,11 +39,29 @@ class ImageRequest(Settings):
     )
 
 
-class ClassifyRequest(ImageRequest):
+class QueryRequest(ImageRequest):
     text: str | None = Field(None, max_length=MAX_TEXT, description="The caption, or the words to look for.")
 
 
-class SearchRequest(SearchOptions, ClassifyRequest):
+class ClassifyRequest(QueryRequest):
+    column: Annotated[list[Annotated[str, Field(max_length=MAX_TEXT)]], Several] = Field(
+        [], max_length=MAX_LISTED, description="Values such as age=58, for a model that reads a manifest's columns."
+    )
+
+    @field_validator("column")
+    @classmethod
+    def _are_assignments(cls, values: list[str]) -> list[str]:
+        if not all("=" in value for value in values):
+            raise ValueError("write each as NAME=VALUE, such as age=58")
+        return values
+
+    @property
+    def cells(self) -> dict[str, str]:
+        pairs = (value.partition("=") for value in self.column)
+        return {name.strip(): cell for name, _, cell in pairs}
+
+
+class SearchRequest(SearchOptions, QueryRequest):
     k: int = Field(10, ge=1, le=MAX_K, description="How many hits.")
     offset: int = Field(0, ge=0, le=MAX_OFFSET, description="How many hits to skip.")
 
