@@ -21,7 +21,7 @@ from duoscope.errors import DuoscopeError, suggest
 from duoscope.features.base import Feature, Picture
 from duoscope.features.extraction import BATCH, Extraction
 from duoscope.host.isolation import keeping_host_settings
-from duoscope.models.healthy import healthy_classes
+from duoscope.models.healthy import healthy_mask
 from duoscope.models.predictions import Predictions
 from duoscope.models.requests import Answer, Batch, Request, SearchKeywords
 from duoscope.models.volumes import decide_volume, has_findings, sample_frames
@@ -188,11 +188,7 @@ class Model(ABC):
     @cached_property
     def healthy(self) -> np.ndarray:
         """(m,) True for a class that means that nothing was found."""
-        named = self.job.get("data", {}).get("normal")
-        names = healthy_classes(self.classes, named)
-        if self.task.ordered and not names:
-            names = self.classes[:1]
-        return np.isin(self.classes, names)
+        return healthy_mask(self.task, self.job.get("data", {}).get("normal"))
 
     def unfamiliar_images(self, structure: np.ndarray, novelty: np.ndarray) -> np.ndarray:
         """(n,) from the images' `structure` (n, 2) and `novelty` (n,)."""

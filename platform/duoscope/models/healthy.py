@@ -3,7 +3,10 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
 from duoscope.errors import DuoscopeError, suggest
+from duoscope.tasks.base import Task
 
 #: A class is healthy if its name has only these words, and `_NEUTRAL` ones.
 _HEALTHY = {
@@ -24,8 +27,19 @@ _FINDINGS = {
 _NOT_HEALTHY = {"not", "non", "no", "un", "ab", "near", "pressure", "tension", "like", "abnormal"}
 
 
-def healthy_classes(classes: Sequence[str], named: str | None = None) -> list[str]:
-    """The healthy classes, of which there may be none. The class `named` by `data.normal` overrides their names."""
+def healthy_mask(task: Task, named: str | None) -> np.ndarray:
+    """(m,) True for the task's healthy classes. Of grades, the lowest is healthy unless another is named so."""
+    names = healthy_classes(task.classes, named, exclusive=task.exclusive)
+    if task.ordered and not names:
+        names = task.classes[:1]
+    return np.isin(task.classes, names)
+
+
+def healthy_classes(classes: Sequence[str], named: str | None = None, *, exclusive: bool = True) -> list[str]:
+    """The healthy classes, of which there may be none. The class `named` by `data.normal` overrides their names.
+
+    Where an item must have one of the classes, which is `exclusive`, `benign` or `0` may stand for healthy.
+    """
     if named is not None and named in classes:
         return [named]
     words = {name: _words(name) for name in classes}
@@ -35,13 +49,13 @@ def healthy_classes(classes: Sequence[str], named: str | None = None) -> list[st
         lambda own: _says_healthy(own) or _denies(own, findings),
         lambda own: own[:1] in (["no"], ["without"]) and _HEALTHY.isdisjoint(own[1:]),  # no apparent retinopathy
         lambda own: not {"normal", "healthy"}.isdisjoint(own) and _NOT_HEALTHY.isdisjoint(own),  # normal fundus
-        lambda own: own == ["benign"],
+        lambda own: exclusive and own == ["benign"],
     )
     for rule in rules:
         healthy = [name for name in classes if rule(words[name])]
         if healthy:
             return healthy
-    if {name.casefold() for name in classes} in ({"0", "1"}, {"false", "true"}):
+    if exclusive and {name.casefold() for name in classes} in ({"0", "1"}, {"false", "true"}):
         return [min(classes, key=str.casefold)]
     return []
 

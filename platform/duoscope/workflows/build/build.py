@@ -80,6 +80,7 @@ def build(
         with choose_executor(_workload(inputs)) as executor:
             extracted = fill_cache(inputs.extraction, executor=executor)
             encoded = _encode(inputs)
+            inputs = inputs.learning_from_witnesses(encoded.vectors)
             searched = _search_svms(inputs, encoded, executor, SvmJournal(folder, run))
         if searched:
             run.log({"chosen": searched.settings.chosen})

@@ -1,13 +1,14 @@
 """From a build job to its inputs. Whatever can be refused is refused here, before the long work."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from duoscope.config.jobs.build import PAPER_FEATURES, BuildJob
 from duoscope.config.space import fill_svm_grid
+from duoscope.data.bags import volume_rows
 from duoscope.data.collection import Collection
 from duoscope.data.images.fitting import fit_preprocessing
 from duoscope.data.load import load_collection
@@ -16,15 +17,17 @@ from duoscope.data.privacy.screening import privacy_notes
 from duoscope.data.privacy.split_record import SplitRecord
 from duoscope.data.splits import assign_splits, resolve_leaks
 from duoscope.data.topics import Judgments, Topic
+from duoscope.data.vectors import Vectors
 from duoscope.errors import DuoscopeError
 from duoscope.evaluation.retrieval import read_judged_topics
 from duoscope.features.base import Feature
 from duoscope.features.extraction import Extraction
 from duoscope.features.registry import feature_class
 from duoscope.features.thumbnail import THUMBNAILS
-from duoscope.models.healthy import check_healthy_class
+from duoscope.models.healthy import check_healthy_class, healthy_mask
 from duoscope.storage.model_format import fingerprint
 from duoscope.workflows.build.training_rows import TrainingRows, select_training_rows
+from duoscope.workflows.build.witnesses import rows_to_learn_from
 from duoscope.workflows.registry.resolve import load_network, previous_splits
 
 if TYPE_CHECKING:
@@ -47,6 +50,8 @@ class BuildInputs:
     topics: JudgedTopics | None
     #: What the new model is to record of who was in which split.
     splits: SplitRecord
+    #: The splits of the networks among the features.
+    seen_by_networks: SplitRecord
     #: For the report.
     notes: list[str]
 
@@ -60,6 +65,20 @@ class BuildInputs:
                 rows = _rows_to_fit_on(self.collection, None)
             fitted[feature.name] = self.extraction.fit(feature, rows, self.job.seed)
         return fitted
+
+    def learning_from_witnesses(self, vectors: Vectors) -> Self:
+        """The inputs without the training frames that their volume's label is not true of. Those are still indexed."""
+        if self.training is None or volume_rows(self.collection) is None:
+            return self
+        task = self.training.task
+        rows = np.flatnonzero(self.training.mask)
+        images = vectors.only(feature.name for feature in self.features if feature.part == "image").take(rows)
+        healthy = healthy_mask(task, self.job.data.normal)
+        keep = np.ones(len(self.collection), bool)
+        keep[rows] = rows_to_learn_from(self.collection.take(rows), images, task, healthy, self.job.seed)
+        splits = [split if kept else None for split, kept in zip(self.collection["split"], keep, strict=True)]
+        narrowed = self.collection.with_column("split", splits)
+        return replace(self, training=select_training_rows(narrowed, self.job, self.seen_by_networks))
 
     def key(self) -> str:
         """Changes with anything that could change the model, so that only the very same job resumes this one."""
@@ -91,6 +110,7 @@ def prepare_build(job: BuildJob, loaded: Collection | None = None) -> BuildInput
         training=training,
         topics=read_judged_topics(job, collection),
         splits=_record_splits(collection, training, earlier, seen_by_networks),
+        seen_by_networks=seen_by_networks,
         notes=[*leak_notes, *privacy_notes(collection), *(training.notes if training else [])],
     )
 
