@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from duoscope.config.jobs.base import DataSettings, as_option
 from duoscope.data.collection import Collection, Problem, normalise_label, refuse
-from duoscope.data.inference.labels import is_continuous
+from duoscope.data.inference.in_tables.labels import is_continuous
 from duoscope.data.inference.plan import Plan
 from duoscope.data.inference.rules import plan_and_read
 from duoscope.data.privacy.erasures import without_erased

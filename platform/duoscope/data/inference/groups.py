@@ -10,8 +10,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from duoscope.data.inference import file_names, vocabulary
-from duoscope.data.inference.folder_levels import FolderRoles, PathRule
+from duoscope.data.inference import vocabulary
+from duoscope.data.inference.in_paths import file_names
+from duoscope.data.inference.in_paths.folder_levels import FolderRoles, PathRule
+from duoscope.data.inference.in_paths.folders import Draft
 from duoscope.data.inference.plan import Plan
 from duoscope.data.sources.locating import Located
 from duoscope.data.sources.manifests import Manifest
@@ -157,11 +159,12 @@ def _start_afresh(paths: Sequence[str | None], diagnoses: Texts, patients: Texts
     return all(found == set(range(1, len(found) + 1)) for found in numbers.values())
 
 
-def find_groups_in_paths(
-    plan: Plan, source: Source, paths: Sequence[str | None], labels: Texts, roles: FolderRoles
-) -> None:
-    """Set `group_pattern`. It is only a guess, so DICOM's own patient ids overrule it."""
-    rule = _best_path_rule(source, paths, labels, roles)
+def find_groups_in_paths(draft: Draft, source: Source) -> None:
+    """Set `group_pattern`, if nothing else gives groups. It is only a guess, so DICOM's own patient ids overrule it."""
+    plan = draft.plan
+    if not plan.may_find("group") or draft.items.collection.has("group").any():
+        return
+    rule = _best_path_rule(source, draft.items.paths, draft.labels(), draft.roles)
     if rule:
         plan.set(group_pattern=rule.pattern, dicom_groups=plan.data.dicom_groups is not False)
         plan.guess("groups", rule.finding)
@@ -188,6 +191,6 @@ def _path_rules(
     if named and not roles.names_hold_classes:
         yield named, False
     if roles.group:
-        yield roles.group, roles.group_is_settled
+        yield roles.group, roles.group_is_settled and source.is_folder
     for rule in file_names.name_rules(paths, [*value_counts(labels), *roles.classes]):
         yield rule, False

@@ -1,5 +1,6 @@
 """Which file or folder a manifest's value names, when it lacks an extension or a folder, or has folders too many."""
 
+import math
 import posixpath
 import re
 from collections import defaultdict
@@ -14,6 +15,11 @@ _BETWEEN_FILES = re.compile(r"(?<=\.[A-Za-z]{3});\s*|(?<=\.[A-Za-z]{4});\s*")
 def names_in(value: str) -> list[str]:
     """The files that a cell names: one, or a list such as `front.png;side.png`."""
     return _BETWEEN_FILES.split(value) if ";" in value else [value]
+
+
+def spread(values: Sequence[str], count: int) -> Sequence[str]:
+    """At most `count` of the values, at even steps."""
+    return values[:: math.ceil(len(values) / count) or 1]
 
 
 def parts_of(value: str) -> list[str]:

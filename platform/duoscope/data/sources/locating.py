@@ -11,7 +11,7 @@ import numpy as np
 
 from duoscope.config.jobs.base import DataSettings, as_option
 from duoscope.data.images.decode import has_image_suffix, without_image_suffix
-from duoscope.data.sources.finder import PathIndex, names_in, parts_of, without_first
+from duoscope.data.sources.finder import PathIndex, names_in, parts_of, spread, without_first
 from duoscope.data.sources.paths import split_in
 from duoscope.data.sources.source import Source, selector
 from duoscope.data.tables.grid import Texts, cells_of, sample_of
@@ -63,7 +63,7 @@ def is_written_in_full(source: Source, table: str, values: Texts) -> bool:
         shapes[value.count("/"), value.startswith("/"), has_image_suffix(value)].append(value)
     anchor = _anchor(source, table)
     for shaped in shapes.values():
-        probes = shaped[:: -(-len(shaped) // _PROBES)]
+        probes = spread(shaped, _PROBES)
         if 2 * sum(map_files(_is_file, [_beside(anchor, value) for value in probes])) < len(probes):
             return False
     return True

@@ -1,7 +1,7 @@
 """XML, parsed without loading anything that it refers to, and its records as rows."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from html.entities import html5
 from typing import TypeAlias
@@ -51,9 +51,10 @@ def _pieces(element: Element) -> Iterator[str]:
         tag = tag_of(child)
         if not tag:
             # DTDs define HTML's names for characters. Any other entity could be a file's content.
-            if (character := html5.get(name := str(child.text).lstrip("&"))) is None:
+            name = str(child.text).lstrip("&")
+            if name not in html5:
                 raise files.Unreadable(f"its entity &{name} is not loaded; write the text out")
-            yield character
+            yield html5[name]
         elif tag == "tex-math":  # often a whole LaTeX document, beside the same formula in MathML
             if not any(tag_of(other) == "math" for other in element):
                 yield (child.text or "").rpartition("\\begin{document}")[2].partition("\\end{document}")[0]
@@ -68,6 +69,21 @@ def _name(element: Element) -> str:
     return f"{tag_of(element)}_{language[:2]}" if language else tag_of(element)
 
 
+def _record_around(anchors: Sequence[Element]) -> Element:
+    """The largest element that holds just one of the `anchors`.
+
+    Of all those it is the deepest, since an article with a single figure is still not the record.
+    """
+    lines = [[anchor, *anchor.iterancestors()] for anchor in anchors]
+    anchors_held = Counter(element for line in lines for element in line)
+    records = []
+    for line in lines:
+        own = [element for element in line if anchors_held[element] == 1] or line[:1]
+        depth = len(line) - len(own)
+        records.append((depth, own[-1]))
+    return max(records, key=lambda record: record[0])[1]
+
+
 class Records:
     """Finds the records of a document, and flattens each into its elements' and attributes' values.
 
@@ -78,7 +94,8 @@ class Records:
     """
 
     def __init__(self, known: Sequence[Collection[str]], tag: str | None = None) -> None:
-        self._known, self._tag = known, tag and plain(tag)
+        self._known = known
+        self._tag = tag and plain(tag)
         self._names = {name for names in known for name in names}
 
     def read(self, root: Element) -> list[tuple[int, dict[str, str]]]:
@@ -88,14 +105,16 @@ class Records:
         records = [element for element in elements if plain(tag_of(element)) == tag]
         holders = {ancestor for record in records for ancestor in record.iterancestors()}.union(records)
         inherited: dict[Element, dict[str, str]] = {}
-        found, size = [], 0
+        found = []
+        size = 0
         for record in records:
             fields = self._fields(record, holders)
             for ancestor in record.iterancestors():
                 if ancestor not in inherited:
                     inherited[ancestor] = self._fields(ancestor, holders)
                 fields = inherited[ancestor] | fields
-            if (size := size + sum(map(len, fields.values()))) > MAX_BYTES:
+            size += sum(map(len, fields.values()))
+            if size > MAX_BYTES:
                 raise files.Unreadable(
                     f"its <{tag_of(record)}> records come to over {MAX_BYTES // 2**30} GiB, since each takes in the "
                     "elements beside it; move those into the records that they describe"
@@ -104,23 +123,15 @@ class Records:
         return found
 
     def _find_tag(self, elements: list[Element]) -> str | None:
-        named = defaultdict(list)
+        """The records' tag, from the elements that hold the first known column that the document has."""
+        by_name = defaultdict(list)
         for element in elements:
             for name in (_name(element), *element.attrib):
-                named[name].append(element)
+                by_name[name].append(element)
         for names in self._known:
-            if anchors := max(
-                (found for name, found in named.items() if plain(str(name)) in names), key=len, default=[]
-            ):
-                held: dict[Element, int] = defaultdict(int)
-                lines = [[anchor, *anchor.iterancestors()] for anchor in anchors]
-                for line in lines:
-                    for element in line:
-                        held[element] += 1
-                # The deepest of them: an article with a single figure is still not the record.
-                tops = [[element for element in line if held[element] == 1] or line[:1] for line in lines]
-                deepest = max(zip(lines, tops, strict=True), key=lambda pair: len(pair[0]) - len(pair[1]))[1]
-                return plain(tag_of(deepest[-1]))
+            holders = [found for name, found in by_name.items() if plain(str(name)) in names]
+            if holders:
+                return plain(tag_of(_record_around(max(holders, key=len))))
         return None
 
     def _fields(self, record: Element, skipped: set[Element]) -> dict[str, str]:
@@ -132,7 +143,9 @@ class Records:
                 attributes.setdefault(str(name).rpartition("}")[2], str(value))
             if (element is record and len(record)) or self._is_wrapper(element):
                 queue += [child for child in element.iterchildren(etree.Element) if child not in skipped]
-            elif text := text_of(element):
+                continue
+            text = text_of(element)
+            if text:
                 values[_name(element)].append(text)
         return attributes | {name: "; ".join(texts) for name, texts in values.items()}
 

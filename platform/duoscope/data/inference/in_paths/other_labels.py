@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from duoscope.config.jobs.base import as_option
 from duoscope.data.inference import vocabulary
-from duoscope.data.inference.folder_levels import FolderRoles
-from duoscope.data.inference.labels import describe_counts
+from duoscope.data.inference.in_paths.folder_levels import FolderRoles
+from duoscope.data.inference.in_tables.labels import describe_counts
+from duoscope.data.sources.finder import spread
 from duoscope.data.sources.paths import find_in_paths, is_split
 
 #: The word that a name begins with: `normal_0041.png`.
@@ -24,7 +25,7 @@ def other_labels_note(paths: Sequence[str | None], roles: FolderRoles, *, has_la
     """The other ways to take labels from the paths, each with its counts and its setting."""
     present = list(filter(None, paths))
     patterns = [*roles.finer_labels, _FOLDER_ENDING] if has_labels else [_FOLDER_ENDING, _FIRST_WORD, _LAST_PART]
-    sample = present[:: len(present) // _MOST_PATHS + 1]
+    sample = spread(present, _MOST_PATHS)
     lines = []
     for pattern in patterns:
         if _finds_classes(pattern, sample, is_a_level=pattern in roles.finer_labels):

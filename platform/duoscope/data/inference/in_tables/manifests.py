@@ -8,7 +8,8 @@ from functools import cached_property
 
 from duoscope.config.jobs.base import as_option
 from duoscope.config.locations import as_location
-from duoscope.data.inference import columns, groups, labels
+from duoscope.data.inference import groups
+from duoscope.data.inference.in_tables import columns, labels
 from duoscope.data.inference.plan import Plan
 from duoscope.data.sources.finder import parts_of
 from duoscope.data.sources.manifests import Manifest
@@ -24,7 +25,7 @@ _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json")
 _BINARY_SUFFIXES = (".xlsx", ".parquet")
 #: Tables that name images and say nothing true of them: a competition's template, and a search's topics.
 _NOT_MANIFESTS = re.compile(
-    r"submission|^(topics?|queries|qrels)\b|^readme|^licen[cs]e|sha\d+sums|md5sum", re.IGNORECASE
+    r"submission|^(topics?|queries|qrels)\b|^readme|^licen[cs]e|sha\d+sums|md5|checksum", re.IGNORECASE
 )
 _MOST_TABLES = 200
 _PEEK_BYTES = 2**17

@@ -136,13 +136,20 @@ def are_words(names: Collection[str]) -> bool:
     return 2 * sum(bool(re.search(r"\d", name)) for name in names) <= len(names)
 
 
+def children_of(folders: Sequence[Folder]) -> dict[str, set[str]]:
+    """The names on the next level, by the name on this one."""
+    children = defaultdict(set)
+    for folder in folders:
+        if len(folder) > 1:
+            children[folder[0]].add(folder[1])
+    return dict(children)
+
+
 def are_categories(folders: Sequence[Folder]) -> bool:
     """Whether the folders on this level only gather classes, or are collections that each have the same classes."""
     if not all(len(folder) > 1 for folder in folders) or not are_words({folder[1] for folder in folders}):
         return False
-    children = defaultdict(set)
-    for folder in folders:
-        children[folder[0]].add(folder[1])
+    children = children_of(folders)
     if _has_a_common_class(children):
         return False
     gathering = vocabulary.CATEGORY | vocabulary.SOURCE

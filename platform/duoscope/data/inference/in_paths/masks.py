@@ -10,8 +10,9 @@ import numpy as np
 
 from duoscope.data.images.decode import BadImage, Preprocessing, without_image_suffix
 from duoscope.data.inference import vocabulary
-from duoscope.data.inference.folder_names import is_container
+from duoscope.data.inference.in_paths.folder_names import is_container
 from duoscope.data.inference.plan import Plan
+from duoscope.data.sources.finder import spread
 from duoscope.data.sources.paths import glob_matcher, is_split
 from duoscope.data.sources.source import Source
 from duoscope.data.tables.headers import plain, words_of
@@ -65,12 +66,8 @@ def _mask_folders(source: Source, images: Sequence[str]) -> Iterator[str]:
 def _has_negation(name: str, names: set[str]) -> bool:
     """Whether `name` is one of a pair of classes such as `with_mask` and `without_mask`."""
     own = _WORDS.intersection(words_of(name))
-    pattern = rf"({'|'.join(vocabulary.NEGATION)})({'|'.join(own)})"
-    return any(
-        re.search(pattern, plain(other))
-        for other in names
-        if not _WORDS.isdisjoint(words_of(other)) or plain(other).startswith(("un", "no"))
-    )
+    negated = {negation + word for negation in vocabulary.NEGATION for word in own}
+    return any(plain(other).startswith(tuple(negated)) for other in names)
 
 
 def _stem(path: str) -> str:
@@ -84,21 +81,26 @@ def _twins(masks: Sequence[str], images: Sequence[str]) -> list[tuple[str, str]]
     by_stem = defaultdict(list)
     for path in images:
         by_stem[_stem(path)].append(path)
-    pairs = ((mask, by_stem.get(_stem(mask), [])[:50]) for mask in masks)
-    return [
-        (mask, max(found, key=lambda path: len(posixpath.commonprefix([path, mask])))) for mask, found in pairs if found
-    ]
+    pairs = []
+    for mask in masks:
+        # A name that very many images have, such as `view.png`, is not worth going through.
+        found = by_stem.get(_stem(mask), [])[:50]
+        shared_lengths = [len(posixpath.commonprefix([path, mask])) for path in found]
+        if found:
+            pairs.append((mask, found[shared_lengths.index(max(shared_lengths))]))
+    return pairs
 
 
 def _is_plain_counterpart(mask: str, image: str, name: str) -> bool:
     """Whether the image is where the mask is, but in a folder such as `images` or in none in place of `name`."""
     own = set(image.split("/")[:-1]) - set(mask.split("/")[:-1])
     shared_words = set(words_of(name))
-    return all(
-        is_container(" ".join(word for word in words_of(folder) if word not in shared_words and not is_split(word)))
-        or is_split(folder)
-        for folder in own
-    )
+
+    def is_plain(folder: str) -> bool:
+        words = [word for word in words_of(folder) if word not in shared_words and not is_split(word)]
+        return is_split(folder) or is_container(" ".join(words))
+
+    return all(map(is_plain, own))
 
 
 def _mask_names(source: Source, images: Sequence[str]) -> list[str]:
@@ -115,21 +117,21 @@ def _mask_names(source: Source, images: Sequence[str]) -> list[str]:
         else:
             numbered = "*" if match.end(1) < match.end() else ""
             by_glob[f"*{name[match.start() : match.end(1)]}{numbered}.*"].append(path)
-    globs = []
-    for pattern, masks in sorted(by_glob.items()):
-        twins = _twins(masks, others)
-        beside = [mask for mask, image in twins if posixpath.dirname(mask) == posixpath.dirname(image)]
-        is_certain = not (vocabulary.MASK | vocabulary.OVERLAY).isdisjoint(words_of(pattern))
-        if (is_certain and 2 * len(beside) >= len(masks)) or (
-            others and _are_flat(source, masks) and not _are_flat(source, others)
-        ):
-            globs.append(pattern)
-    return globs
+    return [pattern for pattern, named in sorted(by_glob.items()) if _are_masks(source, pattern, named, others)]
+
+
+def _are_masks(source: Source, pattern: str, named: Sequence[str], others: Sequence[str]) -> bool:
+    """A word such as `mask` needs images of the same names beside it. One such as `seg` needs flat pictures."""
+    beside = [mask for mask, image in _twins(named, others) if posixpath.dirname(mask) == posixpath.dirname(image)]
+    is_certain = not (vocabulary.MASK | vocabulary.OVERLAY).isdisjoint(words_of(pattern))
+    if is_certain and 2 * len(beside) >= len(named):
+        return True
+    return bool(others) and _are_flat(source, named) and not _are_flat(source, others)
 
 
 def _are_flat(source: Source, paths: Sequence[str]) -> bool:
     """Whether a few of the pictures are nearly all a handful of flat colours, as masks are."""
-    for path in paths[:: -(-len(paths) // _PICTURES_OPENED)]:
+    for path in spread(paths, _PICTURES_OPENED):
         try:
             picture = Preprocessing().decode(source.location_of(path))
         except BadImage:

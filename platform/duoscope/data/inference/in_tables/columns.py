@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from duoscope.config.jobs.base import Column, as_option
 from duoscope.data.images.decode import has_image_suffix
 from duoscope.data.inference import vocabulary
-from duoscope.data.inference.labels import correspond
+from duoscope.data.inference.in_tables.labels import correspond
 from duoscope.data.inference.plan import Plan
 from duoscope.data.sources.finder import PathIndex, parts_of, without_first
 from duoscope.data.sources.locating import SAMPLE, is_written_in_full, sample_of_names
@@ -46,6 +46,12 @@ def has_full_paths(plan: Plan, manifest: Manifest) -> bool:
         return True
     parts = [part for header in present for part in manifest.by_table(grid[header])]
     return bool(parts) and all(is_written_in_full(manifest.source, table, cells) for table, cells in parts)
+
+
+def needs_listing(plan: Plan, manifest: Manifest) -> bool:
+    """Whether there is an image column, whose values must be looked up."""
+    has_column = plan.data.columns.get("image") or documented_headers(plan, manifest.grid, "image")
+    return bool(has_column) and not has_full_paths(plan, manifest)
 
 
 def columns_naming_images(source: Source, grid: Grid) -> list[str]:
@@ -118,14 +124,12 @@ def _likeliest(headers: list[str], documented: list[str]) -> list[str]:
 
 def _name_the_same_files(source: Source, grid: Grid, headers: Sequence[str]) -> bool:
     """Such as an id and a file name, whose first rows lead to one image."""
-    index = source.finder.files
-    first_rows = (grid[header].slice(0, 5).to_pylist() for header in headers)
-    return (
-        len(
-            {tuple(min(index.ending_in(parts_of(value or "")[-1:]), default="") for value in row) for row in first_rows}
-        )
-        == 1
-    )
+
+    def first_images(header: str) -> tuple[str, ...]:
+        names = [parts_of(value or "")[-1:] for value in grid[header].slice(0, 5).to_pylist()]
+        return tuple(min(source.finder.files.ending_in(name), default="") for name in names)
+
+    return len(set(map(first_images, headers))) == 1
 
 
 def _are_phrases(cells: Texts) -> bool:
@@ -184,35 +188,37 @@ def find_split_column(plan: Plan, manifest: Manifest) -> None:
 
 
 def doubt_documented_headers(plan: Plan, manifest: Manifest) -> None:
-    """Set aside a `group` that is really the class, and an `id` that is really the patient."""
-    grid = manifest.grid
+    """Set aside a header that the user's pattern replaces, a `group` that is the class, and an `id` that is not one."""
     for column in ("label", "group", "split"):
-        if plan.pattern_of(column) and documented_headers(plan, grid, column):
-            plan.set_column(column, None)  # the user's pattern is meant instead
-    groups = documented_headers(plan, grid, "group")
-    if len(groups) > 1:  # `Subject` beside `Group`
-        people = [header for header in groups if not _holds_a_few_words(grid[header])]
+        if plan.pattern_of(column) and documented_headers(plan, manifest.grid, column):
+            plan.set_column(column, None)
+    _doubt_group(plan, manifest.grid)
+    if len(manifest.tables) == 1 and not manifest.grid.embedded:  # several tables may each number their rows afresh
+        _doubt_id(plan, manifest.grid)
+
+
+def _doubt_group(plan: Plan, grid: Grid) -> None:
+    headers = documented_headers(plan, grid, "group")
+    if len(headers) > 1:  # `Subject` beside `Group`
+        people = [header for header in headers if not _holds_a_few_words(grid[header])]
         if len(people) == 1:
             plan.set_column("group", people[0])
-    elif groups and _is_the_class(plan, grid, groups[0]):
+    elif headers and _is_the_class(plan, grid, headers[0]):
         plan.set_column("group", None)
-        plan.guess("groups", f"not the column '{groups[0]}', which would make each class one group")
+        plan.guess("groups", f"not the column '{headers[0]}', which would make each class one group")
 
+
+def _doubt_id(plan: Plan, grid: Grid) -> None:
+    """An `id` that a quarter of the images share with others is a patient's. A few repeats are the user's mistake."""
     ids = documented_headers(plan, grid, "id")
     images = as_list(plan.data.columns.get("image")) or documented_headers(plan, grid, "image")
-    if (
-        len(ids) == 1
-        and len(images) == 1
-        and images[0] in grid.header
-        and not grid.embedded
-        and len(manifest.tables) == 1
-    ):
-        distinct = count_distinct(grid[ids[0]])
-        if 2 < distinct <= 0.75 * count_distinct(grid[images[0]]) and not grid[ids[0]].null_count:
-            plan.set_column("id", None)
-            if plan.is_open("group") and not groups:
-                plan.set_column("group", ids[0])
-                plan.guess("groups", f"the column '{ids[0]}', which several images share")
+    if len(ids) != 1 or len(images) != 1 or grid[ids[0]].null_count:
+        return
+    if 2 < count_distinct(grid[ids[0]]) <= 0.75 * count_distinct(grid[images[0]]):
+        plan.set_column("id", None)
+        if plan.is_open("group") and not documented_headers(plan, grid, "group"):
+            plan.set_column("group", ids[0])
+            plan.guess("groups", f"the column '{ids[0]}', which several images share")
 
 
 def _holds_a_few_words(cells: Texts) -> bool:

@@ -13,11 +13,13 @@ import pyarrow.compute as pc
 from duoscope.config.jobs.base import as_option
 from duoscope.data.inference import vocabulary
 from duoscope.data.inference.groups import is_group_header
+from duoscope.data.inference.in_paths.folder_levels import FolderRoles
 from duoscope.data.inference.plan import Plan
 from duoscope.data.sources.manifests import NO, YES, Manifest
+from duoscope.data.sources.paths import find_in_paths
 from duoscope.data.tables.columns import NamedColumns
 from duoscope.data.tables.delimited import UNNAMED
-from duoscope.data.tables.grid import Grid, Texts, codes_of, count_distinct, value_counts
+from duoscope.data.tables.grid import Grid, Texts, codes_of, count_distinct, texts, value_counts
 from duoscope.data.tables.headers import as_list, plain, words_of
 from duoscope.errors import DuoscopeError
 
@@ -154,13 +156,10 @@ def correspond(first: Texts, second: Texts) -> bool:
     return pairs == len(np.unique(codes[:, 0])) == len(np.unique(codes[:, 1])) > 1
 
 
-def find_label_column(plan: Plan, manifest: Manifest, folder_levels: Sequence[Texts]) -> None:
+def find_label_column(plan: Plan, manifest: Manifest, roles: FolderRoles) -> None:
     """Use the only candidate, or stop and list them.
 
     A column that merely has few values is not taken over class folders, nor where the items have text to be searched.
-
-    Args:
-        folder_levels: If the images are in class folders, each row's class folder, and then any finer ones.
     """
     named = manifest.columns(plan.data)
     if not plan.is_open("label") or "label" in named.columns:
@@ -171,6 +170,7 @@ def find_label_column(plan: Plan, manifest: Manifest, folder_levels: Sequence[Te
     contenders = _contenders(grid, candidates)
     was_joined_for_text = plan.data.join != plan.given.join
     has_text = ("caption" in named.columns or "title" in named.columns) and not was_joined_for_text
+    folder_levels = _folder_levels_of_rows(plan, manifest, roles)
     if folder_levels:
         contenders = _beside_class_folders(plan, grid, contenders, folder_levels)
     elif not contenders and not has_text:
@@ -184,6 +184,18 @@ def find_label_column(plan: Plan, manifest: Manifest, folder_levels: Sequence[Te
         raise DuoscopeError(_choices(opening, candidates))
     elif plan.needs_labels and not folder_levels:
         _note_no_label(plan, grid, candidates, named.others)
+
+
+def _folder_levels_of_rows(plan: Plan, manifest: Manifest, roles: FolderRoles) -> list[Texts]:
+    """For each row, its image's class folder, and then its folder on each finer level. Empty without class folders."""
+    if not roles.label or not roles.has_classes:
+        return []
+    located = manifest.located(plan.data)
+    levels = []
+    for pattern in (roles.label.pattern, *roles.finer_labels):
+        by_row = dict(zip(located.positions, find_in_paths(pattern, located.paths), strict=True))
+        levels.append(texts(map(by_row.get, range(len(manifest.grid)))))
+    return levels if count_distinct(levels[0]) > 1 else []
 
 
 def _contenders(grid: Grid, candidates: Sequence[Candidate]) -> list[Candidate]:

@@ -6,14 +6,14 @@ The levels are looked at from the top. Each that is no class is stepped over, un
 import glob
 import posixpath
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from duoscope.config.jobs.base import as_option
-from duoscope.data.inference import folder_names
-from duoscope.data.inference.folder_names import Folder
+from duoscope.data.inference.in_paths import folder_names
+from duoscope.data.inference.in_paths.folder_names import Folder
 from duoscope.data.sources.paths import is_split
 from duoscope.data.sources.source import Source
 from duoscope.errors import DuoscopeError
@@ -145,6 +145,14 @@ def find_folder_roles(source: Source, paths: Iterable[str | None]) -> FolderRole
     return roles
 
 
+def roles_if_clear(source: Source, paths: Iterable[str | None]) -> FolderRoles:
+    """Where something else describes the images, folders that make no sense are no reason to stop."""
+    try:
+        return find_folder_roles(source, paths)
+    except DuoscopeError:
+        return FolderRoles()
+
+
 def _is_wrapper(level: _Level, *, below_splits: bool) -> bool:
     """An unpacked archive often wraps its splits or classes in a folder or two. Below splits, a lone class is one."""
     if len(level.names) > 1:
@@ -181,17 +189,11 @@ def _refuse_splits_further_down(source: Source, level: _Level) -> None:
 
 def _refuse_second_copy(source: Source, level: _Level) -> None:
     """Archives often hold their classes twice: once at the top, and once in a folder beside those."""
-    children = defaultdict(set)
-    for folder in level.folders:
-        if len(folder) > 1:
-            children[folder[0]].add(folder[1])
+    children = folder_names.children_of(level.folders)
     names = level.names
     for position, folder in enumerate(level.folders):
-        if (
-            len(folder) > 1
-            and len(names) == len(children[folder[0]]) + 1 > 2
-            and children[folder[0]] == names - {folder[0]}
-        ):
+        below = children.get(folder[0], set()) if folder else set()
+        if len(below) == len(names) - 1 > 1 and below == names - {folder[0]}:
             copy = _path_to(level, position, depth=1)
             raise DuoscopeError(
                 f"{source.images_root} seems to hold its classes twice: {copy} has the same folders as those beside "

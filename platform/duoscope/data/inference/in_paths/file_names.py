@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from duoscope.data.images.decode import without_image_suffix
 from duoscope.data.inference import vocabulary
-from duoscope.data.inference.folder_levels import PathRule, one_of
-from duoscope.data.inference.folder_names import DATE
+from duoscope.data.inference.in_paths.folder_levels import PathRule, one_of
+from duoscope.data.inference.in_paths.folder_names import DATE
 from duoscope.data.tables.headers import plain, words_of
 
 _CLASS_PATIENT_NUMBER = re.compile(r"([^/]+)/\1-\d+-\d+\.[^./]+$", re.IGNORECASE)

@@ -1,0 +1,1 @@
+"""The rules that read folders' and files' names."""

@@ -1,0 +1,1 @@
+"""The rules that read tables' headers and values."""
