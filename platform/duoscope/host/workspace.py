@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -23,6 +24,8 @@ _MENDS = {
     errno.EACCES: _MAKE_WRITABLE,
     errno.EPERM: _MAKE_WRITABLE,
 }
+#: The names that jobs give to what they put in the workspace's folders: a hash, a temporary name or a partial file.
+_GENERATED_NAME = re.compile(r"[0-9a-f]{32}|table-[0-9a-f]{16}\.parquet|tmp[a-z0-9_]{8}|\..+\.[0-9a-f]{32}\.partial")
 
 
 class DiskError(DuoscopeError):
@@ -62,6 +65,19 @@ def workspace(*parts: str) -> Path:
         mend = _MENDS.get(error.errno or 0, "Set DUOSCOPE_HOME to a writable folder.")
         raise DiskError(f"Cannot use {folder} as the workspace: {error.strerror}. {mend}") from error
     return folder
+
+
+def entries(*parts: str) -> list[Path]:
+    """What a folder of the workspace holds. Unlike `glob`, this fails on one that cannot be listed."""
+    try:
+        return sorted(home().joinpath(*parts).iterdir())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def generated_entries(*parts: str) -> list[Path]:
+    """The `entries` that jobs made. A user may keep files of their own in a folder such as `exports`."""
+    return [path for path in entries(*parts) if _GENERATED_NAME.fullmatch(path.name)]
 
 
 def is_read_only() -> bool:

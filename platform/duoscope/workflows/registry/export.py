@@ -10,7 +10,7 @@ from pathlib import Path
 from duoscope.data.privacy.screening import identifying_columns
 from duoscope.errors import DuoscopeError
 from duoscope.host.outputs import clear_abandoned, output_folder
-from duoscope.host.workspace import atomically, home, workspace
+from duoscope.host.workspace import atomically, generated_entries, home, workspace
 from duoscope.models.base import Model
 from duoscope.models.loading import open_model
 from duoscope.results.privacy import ExportResult
@@ -89,7 +89,7 @@ def _noting_export(out: Path) -> Iterator[None]:
 
 def clear_killed_exports() -> None:
     """Remove the hidden, half-made folders that killed exports left beside their targets."""
-    for note in home().glob("exports/*"):
+    for note in generated_entries("exports"):
         parent = Path(os.fsdecode(note.read_bytes()))
         if parent.is_absolute() and parent.is_dir():
             clear_abandoned(parent)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from duoscope.errors import DuoscopeError
-from duoscope.host.workspace import atomically, exclusive_lock, home, remove, workspace
+from duoscope.host.workspace import atomically, entries, exclusive_lock, generated_entries, home, remove, workspace
 from duoscope.models.base import Model
 from duoscope.models.loading import open_model
 from duoscope.storage.job_storage import MIRROR, VARIABLE, is_shared
@@ -19,6 +19,8 @@ from duoscope.tracking.store import is_in_workspace
 from duoscope.tracking.versions import Version, downloads_folder, leaving_no_downloads
 
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
+#: `NAME.VERSION` or `NAME.RUN_ID`, perhaps hidden and partial.
+_STAGED_NAME = re.compile(r".+\.(\d+|[0-9a-f]{32})(\.partial)?")
 
 
 @contextmanager
@@ -73,7 +75,9 @@ class StoredModel:
 
 def finish_rewrites() -> None:
     """Complete each `StoredModel.rewrite`, also those of a process that was killed."""
-    for staged in _entries("rewrites"):
+    for staged in entries("rewrites"):
+        if not _STAGED_NAME.fullmatch(staged.name):
+            continue
         if not staged.name.startswith("."):  # a hidden one was never whole, or is done with
             _put_in_place(staged)
             staged = staged.rename(staged.with_name(f".{staged.name}"))
@@ -104,7 +108,7 @@ def stored_models() -> list[StoredModel]:
 def stray_models(keeping: Sequence[StoredModel]) -> list[Path]:
     """The folders of deleted or abandoned models, and the downloads of any version but those in `keeping`."""
     keys = {model.version.key for model in keeping if model.version}
-    downloads = [*_entries("cache", "models"), *filter(Path.is_dir, _entries("serving"))]
+    downloads = [*entries("cache", "models"), *filter(Path.is_dir, generated_entries("serving"))]
     given_up = [folder for folder in _unlisted_folders() if _is_given_up(folder)]
     return given_up + [folder for folder in downloads if folder.name not in keys]
 
@@ -118,23 +122,15 @@ def unlisted_reports() -> list[Path]:
 def scratch() -> list[Path]:
     """What killed jobs may have left half-made."""
     partial_caches = home().glob("cache/features/*/.*.partial")
-    downloads = [folder for folder in _entries("downloads") if folder != downloads_folder()]
-    return [*_entries("scratch"), *_entries(MIRROR), *partial_caches, *downloads]
-
-
-def _entries(*parts: str) -> list[Path]:
-    """What a folder of the workspace holds. Unlike `glob`, this fails on one that cannot be listed."""
-    try:
-        return sorted(home().joinpath(*parts).iterdir())
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+    downloads = [folder for folder in generated_entries("downloads") if folder != downloads_folder()]
+    return [*entries("scratch"), *entries(MIRROR), *partial_caches, *downloads]
 
 
 def _artifacts_named(name: str) -> list[Path]:
     """Each `artifacts/EXPERIMENT/RUN_ID/artifacts/NAME`."""
     found = []
-    for experiment in _entries("artifacts"):
-        for run in _entries("artifacts", experiment.name):
+    for experiment in entries("artifacts"):
+        for run in entries("artifacts", experiment.name):
             path = run / "artifacts" / name
             if _RUN_ID.fullmatch(run.name) and path.exists():
                 found.append(path)

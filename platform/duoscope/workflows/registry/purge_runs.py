@@ -8,7 +8,7 @@ from pathlib import Path
 
 from duoscope.data.privacy.redaction import Redaction, breakdowns
 from duoscope.errors import DuoscopeError
-from duoscope.host.workspace import atomically, remove, workspace
+from duoscope.host.workspace import atomically, entries, generated_entries, remove
 from duoscope.tracking.erasing import compact_store, delete_metrics, metric_names
 from duoscope.tracking.runs import Run, job_runs
 from duoscope.tracking.store import is_in_workspace
@@ -30,8 +30,10 @@ def clean_runs(redaction: Redaction, models: Collection[str]) -> CleanedRuns:
     """Apply `redaction` to every run. Its ids count only in the runs of `models`, which have met the items."""
     pictures_only = Redaction(redaction.images)
     # Inspections are quick to make again, so they go whole, as do the local copies of a server's reports.
-    cleaned = CleanedRuns(reports=len(list(workspace("reports", "inspect").iterdir())))
-    remove(workspace("reports"))
+    inspections = entries("reports", "inspect")
+    cleaned = CleanedRuns(reports=len(inspections))
+    for path in [*inspections, *generated_entries("reports")]:
+        remove(path)
     for model, run, _ in job_runs():
         try:
             _clean_run(run, redaction if model in models else pictures_only, cleaned)

@@ -11,7 +11,7 @@ from duoscope.data.images.decode import split_frame
 from duoscope.data.load import read_rows
 from duoscope.data.tables import in_memory
 from duoscope.errors import DuoscopeError
-from duoscope.host.workspace import workspace
+from duoscope.host.workspace import generated_entries
 
 
 def saved_tables_with(ids: Collection[str], groups: Collection[str]) -> list[Path]:
@@ -21,7 +21,7 @@ def saved_tables_with(ids: Collection[str], groups: Collection[str]) -> list[Pat
     """
     names = {split_frame(item)[0] for item in ids}
     names |= {group.rpartition("/")[2] for group in groups}  # a table has them without their site
-    return [table for table in workspace(in_memory.FOLDER).iterdir() if _may_hold(table, names)]
+    return [table for table in generated_entries(in_memory.FOLDER) if _may_hold(table, names)]
 
 
 def _may_hold(file: Path, names: set[str]) -> bool:
