@@ -3,8 +3,10 @@
 import pyarrow as pa
 import pytest
 
+from duoscope.data.collection import Collection
 from duoscope.data.privacy.identifiers import identifies
 from duoscope.data.privacy.paths import hide_paths, restore_paths, without_folders
+from duoscope.data.privacy.screening import identifying_columns
 from duoscope.errors import DuoscopeError
 
 GROUPS = [f"P{number:04}" for number in (11, 11, 25, 25, 38, 38, 42, 42)]
@@ -63,6 +65,11 @@ def test_headers_in_many_spellings_and_languages():
         ("SOPClassUID", ["1.2.840.10008.5.1.4.1.1.2", "1.2.840.10008.5.1.4.1.1.4"], False),
         ("who", ["Doe^Jane", "Roe^Richard"], True),
         ("call", ["+44 20 7946 0001", "(202) 555-0102"], True),
+        ("DR", ["0", "4"], False),
+        ("DR", ["No DR", "Mild"], False),
+        ("MD", ["-3.2", "0.4"], False),
+        ("Dr", ["Okafor", "Lindgren"], True),
+        ("last", ["Okafor", "Lindgren"], True),
         ("spacing", ["0.143", "0.168"], False),
         ("hospital_id", ["H1001", "H1002"], False),
     ],
@@ -78,6 +85,19 @@ def test_a_column_that_repeats_the_group_or_stands_for_it():
     assert judged("x", [f"K77{group[::-1][:4]}1" for group in GROUPS])
     assert judged("study_id", [str(50414267 + number) for number in range(8)])
     assert not judged("age", ["61", "61", "45", "45", "70", "70", "58", "58"])
+
+
+def test_names_are_found_under_any_header_and_within_remarks():
+    names = [f"Ann {letter}ee" for letter in "BCDFGHJKLM"]
+    columns = {
+        "id": list("0123456789"),
+        "group": [f"P{number}" for number in range(10)],
+        "who": names,
+        "finding": ["Pleural Effusion", "Lung Nodule"] * 5,
+        "mrn": [str(4410020 + number) for number in range(10)],
+        "remark": ["stable"] * 9 + ["merged into 4410029"],
+    }
+    assert identifying_columns(Collection.of(columns, "rows")) == ("who", "mrn", "remark")
 
 
 def test_a_job_hides_its_folders_and_only_its_workspace_restores_them(tmp_path, monkeypatch):

@@ -108,6 +108,16 @@ def test_inspect_says_when_ids_hold_the_patient_and_its_report_hides_groups(own_
     assert not [secret for secret in [*SECRETS, "zq7701"] if secret in report]
 
 
+def test_inspects_report_names_no_patients_folder(own_home, manifest, tmp_path):
+    for position, row in enumerate(read_rows(manifest)[:24]):
+        folder = tmp_path / "AB"[position // 12] / f"Vorlander{'abcdefghijkl'[position // 2]}_Xanthippe"
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(row["image"], folder)
+    found = duoscope.inspect(tmp_path)
+    assert found["groups"] == PATIENTS
+    assert "Xanthippe" not in Path(found["report"]).read_text()
+
+
 def test_another_workspace_cannot_recognise_patients_and_says_so(exported, manifest, tmp_path, monkeypatch):
     monkeypatch.setenv("DUOSCOPE_HOME", str(tmp_path / "elsewhere"))
     model = duoscope.load(exported)
@@ -165,3 +175,17 @@ def test_the_shared_key_is_private_to_its_owner(own_home, tmp_path, monkeypatch)
     (tmp_path / "patient.key").chmod(0o644)  # as earlier releases left it
     assert patient_key() == key
     assert (tmp_path / "patient.key").stat().st_mode & 0o777 == 0o600
+
+
+def test_one_appended_patient_gets_the_columns_that_the_index_has(result, manifest, tmp_path):
+    """One patient's rows cannot show which codes are a person's own, and which a hospital's."""
+    rows = read_rows(manifest)[:24]
+    for position, row in enumerate(rows):
+        row |= {"x": f"K5512{position // 2:02}", "hospital_id": f"H100{position // 12}"}
+    duoscope.index("clinic:1", write_rows(tmp_path / "first.csv", rows[:-1]), "grown", keep=["mrn", "group"])
+    added = duoscope.index("grown", write_rows(tmp_path / "last.csv", rows[-1:]), append=True)
+    index = duoscope.load("grown:2").index
+    record = index.record(23)
+    assert "x" not in record and "x" in added["left_out_columns"]
+    assert (record.get("hospital_id"), record.get("mrn")) == ("H1001", record_number(11))
+    assert record["group"] == index.record(22)["group"] == patient_id(11)

@@ -17,6 +17,8 @@ from duoscope.evaluation.report.document import Figure, Report, Section, Table
 from duoscope.host.workspace import job_lock
 from duoscope.tracking import registry
 from duoscope.tracking.runs import Run
+from duoscope.workflows.registry.export import export
+from duoscope.workflows.registry.gc import gc
 from duoscope.workflows.registry.purge import purge, readmit
 from tests.patients import files_with, patient_id, patient_rows, record_number, write_patients
 from tests.stored.workspaces import RELEASES, unpack
@@ -126,6 +128,28 @@ def test_a_purged_patient_stays_out_until_readmitted_and_another_sites_does_not(
         readmit([], [FIRST])
 
 
+def test_a_purged_number_is_left_out_only_where_it_may_be_the_same_person(manifest, tmp_path):
+    purge([], [FIRST])
+    new = patient_rows(tmp_path / "new", seed=4)
+    unrelated = write_rows(tmp_path / "unrelated.csv", new[:4] + new[-3:])
+    found = duoscope.inspect(unrelated)
+    assert (found["items"], found["erased_rows"]) == (7, 0)
+    assert "has the id of a purged one: 3" in str(found["notes"])
+    assert duoscope.index("clinic:1", unrelated, "elsewhere")["erased_rows"] == 0
+    assert duoscope.index("clinic:1", unrelated, "clinic")["erased_rows"] == 3
+
+    overlapping = write_rows(tmp_path / "overlapping.csv", [*new[:2], images_of(manifest)[9]])
+    assert duoscope.inspect(overlapping)["erased_rows"] == 2
+
+
+def test_a_purged_patient_of_a_named_site_stays_out_of_any_collection_of_that_site(tmp_path):
+    first = write_rows(tmp_path / "first.csv", patient_rows(tmp_path / "first", seed=3)[:4])
+    duoscope.index("clinic:1", first, "west", site="west")
+    purge([], [f"west/{FIRST}"])
+    later = write_rows(tmp_path / "later.csv", patient_rows(tmp_path / "later", seed=4)[:4])
+    assert duoscope.inspect(later, site="west")["erased_rows"] == 2
+
+
 def test_an_id_that_means_two_things_must_be_told_apart(tmp_path):
     others = write_rows(tmp_path / "others.csv", patient_rows(tmp_path / "others", seed=3, prefix="other")[:4])
     duoscope.index("clinic:1", others, "two")
@@ -204,7 +228,7 @@ def test_what_promote_cached_and_a_killed_export_left_are_erased(own_home, tmp_p
     left = tmp_path / "shared" / f".clinic.{'0' * 32}.partial"
     left.mkdir(parents=True)
     (own_home / "exports").mkdir(exist_ok=True)
-    (own_home / "exports/note").write_text(str(left.parent))
+    (own_home / "exports" / ("0" * 32)).write_text(str(left.parent))
     purge([], [f"N{FIRST}"])
     assert (files_with(own_home, [digest]), left.exists()) == ([], False)
 
@@ -222,3 +246,44 @@ def test_a_patient_is_erased_from_an_earlier_releases_workspace(release, tmp_pat
     assert files_with(workspace.home, [group, *theirs]) == []
     others = with_sources(duoscope.load("figures:1").index.items)
     assert others.table["image"] == items.where([item not in theirs for item in items["id"]]).table["image"]
+
+
+def test_a_namesake_is_spared_though_the_model_was_evaluated_on_them(tmp_path):
+    others = write_rows(tmp_path / "others.csv", patient_rows(tmp_path / "others", seed=3, prefix="other")[:4])
+    duoscope.index("clinic:1", others, "two")
+    duoscope.embed("clinic", others, tmp_path / "vectors.parquet")
+    with pytest.raises(DuoscopeError, match="--model"):
+        purge([], [FIRST])
+    assert purge([], [FIRST], ["clinic"])["items"] == ITEMS_OF_FIRST
+    assert len(ids_in("two")) == 4
+
+
+def test_a_common_report_does_not_make_two_patients_one(tmp_path):
+    """Both sites number their patients and their items alike."""
+    duoscope.index("clinic:1", write_patients(tmp_path / "others", seed=3), "two")
+    with pytest.raises(DuoscopeError, match="--model"):
+        purge([], [FIRST])
+    purge([], [FIRST], ["clinic"])
+    assert {"scan-00", "scan-01"} <= ids_in("two")
+
+
+def test_an_earlier_export_does_not_bring_a_purged_patient_back(tmp_path):
+    export("clinic:1", tmp_path / "export")
+    purge([], [FIRST])
+    result = duoscope.index(tmp_path / "export", name="again", remove="scan-20")
+    assert (result["items"], result["removed"], result["erased_rows"]) == (23, 1, 3)
+    assert ids_in("again").isdisjoint(ITEMS_OF_FIRST)
+
+
+def test_the_users_own_files_in_the_workspace_stay(own_home):
+    """`DUOSCOPE_HOME` may be a project's folder, which has folders of such names already."""
+    folders = ["exports", "downloads", "tables", "reports", "rewrites", "serving"]
+    files = [own_home / folder / name for folder in folders for name in ("mine.zip", "mine/notes.txt")]
+    for file in files:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("mine")
+    export("clinic:1", own_home / "exports/clinic")
+    assert purge([], [FIRST])["erased"]
+    gc()
+    assert [file for file in files if not file.exists()] == []
+    assert len(ids_in(own_home / "exports/clinic")) == 27

@@ -33,11 +33,18 @@ def shareable_findings(findings: Findings, collection: Collection) -> Findings:
     """Return what `inspect` found, with groups hashed, and without folders or the values of identifying columns."""
     clean = _cleaner(collection, findings)
     shared: Any = dict(findings)
-    shared["notes"] = [clean(note) for note in findings["notes"]]
+    shared["notes"] = [clean(_without_examples(note)) for note in findings["notes"]]
+    shared["reading"] = {topic: clean(finding) for topic, finding in findings["reading"].items()}
     shared["problems"] = [{**problem, "message": clean(problem["message"])} for problem in findings["problems"]]
     shared["shortcuts"] = [{**shortcut, "example": clean(shortcut["example"])} for shortcut in findings["shortcuts"]]
     shared["split_groups"] = group_pseudonyms(findings["split_groups"])
     return shared
+
+
+def _without_examples(note: str) -> str:
+    """The lines below a note quote other folders or columns, which may be patients' names."""
+    first, _, examples = note.partition("\n  ")
+    return f"{first} see what `duoscope inspect` prints." if examples else note
 
 
 def _cleaner(collection: Collection, findings: Mapping[str, Any]) -> Callable[[str], str]:

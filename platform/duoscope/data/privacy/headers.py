@@ -10,8 +10,8 @@ import unicodedata
 from typing import Literal
 
 #: `personal` identifies whatever its values. A `date` does if it is exact, and a `number` if it is long and rare.
-#: `public` is a fact about a publication.
-HeaderKind = Literal["personal", "date", "number", "public", "ordinary"]
+#: An `ambiguous` one does unless its values are grades or measurements. `public` is a fact about a publication.
+HeaderKind = Literal["personal", "ambiguous", "date", "number", "public", "ordinary"]
 
 
 def _letters(text: str) -> str:
@@ -91,6 +91,8 @@ _VISIT = _any_of("""
 """)
 _BARE_NUMBER = _any_of("idnumber idno identifier record csn fin acc acct hn fileno cell")
 _VISIT_NUMBER = f".*(?:{_VISIT}{_NUMBER}?|{_NUMBER}{_FILLER}*{_VISIT})|{_BARE_NUMBER}"
+#: `DR` is a doctor, or diabetic retinopathy. `MD` is also a mean deviation, and `GP` a Gleason pattern.
+_AMBIGUOUS = _any_of("dr md gp first last")
 _PUBLIC = r"doi|pmid|pmcid|pubmedid|cuis?|(?:pub|publication|published)(?:date|on|at)?|datepublished"
 
 
@@ -99,6 +101,8 @@ def header_kind(header: str) -> HeaderKind:
     words = _words(header)
     if re.fullmatch(_PUBLIC, joined):
         return "public"
+    if re.fullmatch(_AMBIGUOUS, joined):
+        return "ambiguous"
     if re.search(_DATE_PART, joined) or any(re.fullmatch(_DATE_WORD, word) for word in words):
         return "date"
     if re.fullmatch(_PERSON_OR_RECORD, joined) or re.fullmatch(_PERSONAL_ALONE, joined):

@@ -47,12 +47,19 @@ _NO_EXACT_DATE = rf"^({_YEAR}(\.0|[-/]\d\d?)?|\d\d?[-/]{_YEAR}|\d{{1,3}}|\D*)$"
 #: DICOM's own UIDs name kinds of file, such as `CT Image Storage`.
 _STANDARD_UID = r"^1\.2\.840\.10008\."
 _LONG_CODE = r"^[\pL\d _/-]*(\d[ -]?){5,}[\pL\d_/-]*$"
+_GRADE = r"(?i)^([-+]?\d{1,3}(\.\d+)?|y|n)$|^(yes|no|none|true|false|mild|moderate|severe|proliferat\w+|n?pdr)\b"
+#: `Ann Lee` or `Lee, Ann B.`
+_FULL_NAME = r"^\p{Lu}[\pL'-]+,?( \p{Lu}[\pL'.-]*){1,2}$"
 
 _MOST_ROWS = 2000
 #: With fewer groups, any column could have one value for each.
 _FEWEST_GROUPS = 4
+#: With fewer, each could have a diagnosis or a hospital of its own, such as `Pleural Effusion`.
+_FEWEST_NAMED_GROUPS = 8
 #: A shorter id, such as `12`, turns up within other values by chance.
 _SHORTEST_ID = 3
+#: A shorter name or number could be an ordinary word or a measurement.
+_SHORTEST_MENTION = 6
 
 
 def identifies(header: str, cells: Cells, groups: Cells | None = None) -> bool:
@@ -65,6 +72,8 @@ def identifies(header: str, cells: Cells, groups: Cells | None = None) -> bool:
         return False
     if kind == "personal" or _share(values, _ALWAYS) > 0:
         return True
+    if kind == "ambiguous" and _share(values, _GRADE) < 0.5:
+        return True
     pairs = _sample_pairs(cells, groups)
     if _repeats_groups(pairs):
         return True
@@ -76,7 +85,27 @@ def identifies(header: str, cells: Cells, groups: Cells | None = None) -> bool:
         return True
     if kind == "number":
         return _share(values, r"\d{4}|[0-9a-f]{8}") >= 0.5 and not _is_shared(pairs)
+    if _share(values, _FULL_NAME) >= 0.9:
+        return _names_groups(pairs)
     return _share(values, _LONG_CODE) >= 0.9 and _stands_for_groups(pairs)
+
+
+def may_stand_for_groups(cells: Cells, groups: Cells) -> bool:
+    """Tell whether a column of codes or names has too few groups to show that it does not identify them."""
+    values = cells.unique().drop_null()
+    if not len(values) or not 0 < len(groups.unique().drop_null()) < _FEWEST_NAMED_GROUPS:
+        return False
+    return _share(values, f"{_LONG_CODE}|{_FULL_NAME}") >= 0.9 and not _is_shared(_sample_pairs(cells, groups))
+
+
+def mentions(cells: Cells, personal: Cells) -> bool:
+    """Tell whether a cell, such as a remark, has its own row's name or number in it, from the column `personal`."""
+    pairs = _sample_pairs(cells, personal)
+    # A word such as `unknown` is in lower case, or is the whole of both cells.
+    return any(
+        len(name) >= _SHORTEST_MENTION and not name.islower() and name != cell and holds_group(cell, name)
+        for cell, name in pairs
+    )
 
 
 def holds_group(text: str, group: str) -> bool:
@@ -113,6 +142,13 @@ def _is_shared(pairs: list[tuple[str, str]]) -> bool:
     """Tell whether several groups have each value on average, as they do a hospital's number."""
     values = {value for value, _ in pairs}
     return bool(pairs) and len(set(pairs)) >= 2 * len(values)
+
+
+def _names_groups(pairs: list[tuple[str, str]]) -> bool:
+    """Tell whether nearly every group has one value that is its own. Two patients may have one name."""
+    values = {value for value, _ in pairs}
+    groups = {group for _, group in pairs}
+    return len(groups) >= _FEWEST_NAMED_GROUPS and min(len(values), len(groups)) >= 0.9 * len(set(pairs))
 
 
 def _stands_for_groups(pairs: list[tuple[str, str]]) -> bool:

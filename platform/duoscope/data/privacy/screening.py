@@ -8,9 +8,10 @@ from pyarrow import compute
 
 from duoscope.config.jobs.base import DataSettings
 from duoscope.data.collection import COLUMNS, DIGEST, ROW, Collection
+from duoscope.data.privacy.erasures import count_namesakes
 from duoscope.data.privacy.headers import header_kind
-from duoscope.data.privacy.identifiers import holds_group, identifies
-from duoscope.data.privacy.pseudonyms import group_pseudonyms, keys_among
+from duoscope.data.privacy.identifiers import holds_group, identifies, may_stand_for_groups, mentions
+from duoscope.data.privacy.pseudonyms import group_pseudonyms, is_pseudonym, keys_among
 from duoscope.data.tables.headers import plain
 from duoscope.errors import DuoscopeError, suggest
 from duoscope.host.progress import notice
@@ -33,13 +34,36 @@ def extra_columns(collection: Collection) -> list[str]:
 def identifying_columns(collection: Collection) -> tuple[str, ...]:
     table = collection.table
     names = [name for name in table.column_names if name not in (*COLUMNS, ROW, DIGEST)]
-    return tuple(name for name in names if identifies(name, table[name], table["group"]))
+    found = {name for name in names if identifies(name, table[name], table["group"])}
+    personal = [table[name] for name in found if header_kind(name) == "personal"]
+    found |= {name for name in names if name not in found and any(mentions(table[name], cells) for cells in personal)}
+    return tuple(name for name in names if name in found)
 
 
 def screen(collection: Collection, data: DataSettings) -> Collection:
     """Mark the columns that identify a person, and those that `data.keep` lets a model hold all the same."""
     kept = tuple(_column_named(name, collection, data) for name in data.keep)
     return replace(collection, identifying=identifying_columns(collection), kept=kept)
+
+
+def screen_addition(given: Collection, indexed: Collection) -> Collection:
+    """Screen rows that join an index as its own were. One patient's rows cannot show whose a code is."""
+    held = set(extra_columns(indexed))
+    kept = {*given.kept, *identifying_columns(indexed)}
+    if any(group and not is_pseudonym(group) for group in indexed.table["group"].unique().to_pylist()):
+        kept.add("group")
+    identifying = []
+    for name in extra_columns(given):
+        cells = given.table[name]
+        if name not in held:
+            is_identifying = name in given.identifying or may_stand_for_groups(cells, given.table["group"])
+        else:
+            has_new_values = not set(given[name]) <= {None, *indexed.table[name].unique().to_pylist()}
+            is_identifying = name in given.identifying and has_new_values
+        if is_identifying:
+            identifying.append(name)
+    internal = [name for name in given.identifying if name.startswith("_")]
+    return replace(given, identifying=(*identifying, *internal), kept=tuple(sorted(kept)))
 
 
 def _column_named(name: str, collection: Collection, data: DataSettings) -> str:
@@ -118,6 +142,12 @@ def privacy_notes(collection: Collection) -> list[str]:
     if collection.erased:
         notes.append(
             f"Rows left out because they were purged: {collection.erased:,}. `duoscope readmit` lets them back in."
+        )
+    namesakes = count_namesakes(collection)
+    if namesakes:
+        notes.append(
+            f"Rows whose group has the id of a purged one: {namesakes:,}. Nothing else ties this collection to that "
+            "patient, so they are read. If it is the same person, purge them again."
         )
     sample = collection.take(np.arange(0, len(collection), max(len(collection) // _MOST_ROWS_READ, 1)))
     ids = sample["id"]

@@ -1,6 +1,6 @@
 """Working out which items a purge names, and which identical copies belong to others."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from duoscope.data.images.decode import split_frame
-from duoscope.data.privacy.erasures import Item, Kind, erasures_named, remember_erasure
+from duoscope.data.privacy.erasures import Item, Kind, Whereabouts, erasures_named, remember_erasure
 from duoscope.data.privacy.pseudonyms import DICOM_PSEUDONYM, group_aliases, group_pseudonyms
 from duoscope.errors import DuoscopeError
 from duoscope.results.privacy import Copy
@@ -27,9 +27,47 @@ class KnownItems:
     by_model: dict[str, set[Item]] = field(default_factory=lambda: defaultdict(set))
     #: The real id behind a group's pseudonym, where a catalogue has it.
     real_groups: dict[str, str] = field(default_factory=dict)
+    #: Each list of items, with the name of its model.
+    listings: list[tuple[str, pa.Table]] = field(default_factory=list)
+    #: The digests of what each model has indexed or has a split for. It has only read its other items.
+    held: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    #: The digests that several patients of one collection have, such as a blank image's or "No acute findings."
+    common: set[str] = field(default_factory=set)
 
     def add(self, model: str, catalogue: pa.Table) -> None:
-        self.by_model[model].update(items_of(catalogue))
+        items = items_of(catalogue)
+        self.by_model[model].update(items)
+        self.listings.append((model, catalogue))
+        owners = {(item.content, item.group or item.id) for item in items}
+        counts = Counter(content for content, _ in owners)
+        self.common.update(content for content, count in counts.items() if content and count > 1)
+
+    def distinctive(self, items: Iterable[Item]) -> set[Item]:
+        """Return the items whose content is one patient's own."""
+        return {item for item in items if item.content not in self.common}
+
+    def marks(self, items: set[Item]) -> set[str]:
+        """Return what would show two sets of items to be one person's. Common content counts only for want of other."""
+        return {item.mark for item in self.distinctive(items) or items}
+
+    def whereabouts(self, items: set[Item]) -> Whereabouts:
+        """Return the models, files and collections that have these items."""
+        own = self.distinctive(items) or items
+        contents = {item.content for item in own}
+        files = set()
+        fellows = set()
+        for _, catalogue in self.listings:
+            listed = items_of(catalogue)
+            if not own.isdisjoint(listed):
+                fellows.update(self.distinctive(listed))
+                paths = zip(listed, catalogue["path"].to_pylist(), strict=True)
+                files.update(path for item, path in paths if path and item in items)
+        models = [
+            model
+            for model, held in self.held.items()
+            if not held.isdisjoint(contents) and not own.isdisjoint(self.by_model.get(model, ()))
+        ]
+        return Whereabouts(models, files, own, fellows)
 
     def note_groups(self, catalogue: pa.Table) -> None:
         groups = catalogue["group"].unique().drop_null().to_pylist()
@@ -48,8 +86,6 @@ class Request:
     kind: Kind
     name: str
     items: set[Item]
-    #: The items of that name in the models that it was not looked up in, which are someone else's.
-    namesakes: set[Item]
 
 
 @dataclass
@@ -130,13 +166,20 @@ class Selection:
             contents = {item.content for item in request.items}
             items = [item for item in self.erased if item.content in contents]
             groups = {item.group for item in request.items if item.group and request.kind == "group"}
+            # A group that is read with a `data.site` is SITE/ID.
+            sited = {group for group in groups if "/" in self.known.real_groups.get(group, group)}
+            # Another collection's patient may have the same number, the same item id and the same common report.
+            recognisable = [item for item in items if item.group not in groups or item.content not in self.known.common]
             remember_erasure(
                 request.kind,
                 names=[request.name, *groups],
-                groups=groups,
-                items=items,
+                items=recognisable,
                 images=[item.image for item in items if item.image and item.image in own],
-                namesakes=request.namesakes - self.erased if groups else (),
+                sited_groups=sited,
+                other_groups=groups - sited,
+                whereabouts=self.known.whereabouts(_same_items(request.items, self.known))
+                if groups - sited
+                else Whereabouts(),
             )
 
 
@@ -146,14 +189,20 @@ def _digests(items: Iterable[Item]) -> set[str]:
 
 def _request(kind: Kind, name: str, known: KnownItems, models: Sequence[str]) -> Request:
     found = _items_named(name, known) if kind == "item" else _items_of_group(name, known)
+    found = _without_guests(found, known)
     chosen = {model: items for model, items in found.items() if items and (not models or model in models)}
     if not chosen:
         raise DuoscopeError(f"No model knows the {kind} '{name}'. {_advice(kind, name, known)}")
     if not models:
-        _refuse_two_meanings(kind, name, chosen)
-    items = set().union(*chosen.values())
-    others = [other for other in found.values() if _marks(other).isdisjoint(_marks(items))]
-    return Request(kind, name, items, set().union(*others))
+        _refuse_two_meanings(kind, name, {model: known.marks(items) for model, items in chosen.items()})
+    return Request(kind, name, set().union(*chosen.values()))
+
+
+def _without_guests(found: dict[str, set[Item]], known: KnownItems) -> dict[str, set[Item]]:
+    """Take from a model that holds such items those that it has only read, as in `evaluate`, and that another holds."""
+    held = {model: {item for item in items if item.content in known.held[model]} for model, items in found.items()}
+    held_anywhere = set().union(*held.values())
+    return {model: held[model] | (items - held_anywhere) if held[model] else items for model, items in found.items()}
 
 
 def _items_named(name: str, known: KnownItems) -> dict[str, set[Item]]:
@@ -185,13 +234,7 @@ def _advice(kind: Kind, name: str, known: KnownItems) -> str:
     return "To look it up in a collection, give --data."
 
 
-def _marks(items: Iterable[Item]) -> set[str]:
-    """Return what would show two sets of items to be one person's. A common text, by itself, does not."""
-    return {item.image or item.identity for item in items}
-
-
-def _refuse_two_meanings(kind: Kind, name: str, by_model: dict[str, set[Item]]) -> None:
-    marks = {model: _marks(items) for model, items in by_model.items()}
+def _refuse_two_meanings(kind: Kind, name: str, marks: dict[str, set[str]]) -> None:
     largest = max(marks, key=lambda model: len(marks[model]))
     for model in marks:
         if marks[model].isdisjoint(marks[largest]):

@@ -11,11 +11,12 @@ from duoscope.config.jobs.index import IndexJob
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.data.images.decode import split_frame
 from duoscope.data.load import load_collection
-from duoscope.data.privacy.screening import differs_from_indexed, privacy_summary
+from duoscope.data.privacy.erasures import erased_rows, without_erased
+from duoscope.data.privacy.screening import differs_from_indexed, left_out_columns, privacy_summary, screen_addition
 from duoscope.errors import DuoscopeError
 from duoscope.features.extraction import Extraction
 from duoscope.features.thumbnail import THUMBNAILS
-from duoscope.host.progress import step
+from duoscope.host.progress import notice, step
 from duoscope.models.pipeline import Pipeline
 from duoscope.results.registry import IndexResult
 from duoscope.search.index.index import Index, UnknownItem
@@ -42,8 +43,9 @@ def index(job: IndexJob) -> IndexResult:
     latest = registry.latest(name)
     _refuse_undoing_a_change(job, source, latest)
     pipeline = load_pipeline(str(source or job.model))
-    given = load_collection(job.data) if job.data else None
-    change = _plan(job, pipeline, given)
+    given = _read_data(job, name, pipeline)
+    purged = _purged_items(job, name, pipeline)
+    change = _plan(job, pipeline, given, purged)
 
     # The removed ids are only counted: a run's settings can never be erased.
     settings = job.model_dump(mode="json") | {"name": name, "classifier": pipeline.name, "remove": len(job.remove)}
@@ -55,14 +57,39 @@ def index(job: IndexJob) -> IndexResult:
             save = partial(changed.save, earlier=pipeline.files)
             check = partial(_refuse_a_rival, latest) if job.changes_own_index else None
             registered = register_model(run, name, save, _tags(job, name, pipeline, source), check)
+    privacy = privacy_summary(given)
+    privacy["erased_rows"] += int(purged.sum())
     return IndexResult(
         **registered,
-        **privacy_summary(given),
+        **privacy,
         items=len(changed.index),
         added=len(change.added or ()),
-        removed=int((~change.keep).sum()),
+        removed=int((~change.keep & ~purged).sum()),
         extracted=extracted,
     )
+
+
+def _read_data(job: IndexJob, name: str, pipeline: Pipeline) -> Collection | None:
+    if job.data is None:
+        return None
+    models = [name, pipeline.family] if job.append else [name]
+    loaded = without_erased(load_collection(job.data), models)
+    if not job.append:
+        return loaded
+    given = screen_addition(loaded, pipeline.index.items)
+    if left_out_columns(given) != left_out_columns(loaded):
+        notice(f"To match the index, the columns left out are: {', '.join(left_out_columns(given)) or 'none'}.")
+    return given
+
+
+def _purged_items(job: IndexJob, name: str, pipeline: Pipeline) -> np.ndarray:
+    """(n,) True for the purged items that the new version would take over from an export, which no purge reaches."""
+    if not (job.changes_own_index and is_folder(job.model)):
+        return np.zeros(len(pipeline.index), bool)
+    purged = erased_rows(pipeline.index.items, [name])
+    if purged.any():
+        notice(f"Items of {pipeline.name} left out because they were purged: {purged.sum():,}.")
+    return purged
 
 
 def _new_name(job: IndexJob, source: Version | None) -> str:
@@ -102,15 +129,16 @@ def _refuse_a_rival(latest_at_start: Version | None, earlier: list[Version]) -> 
         )
 
 
-def _plan(job: IndexJob, pipeline: Pipeline, given: Collection | None) -> IndexChange:
+def _plan(job: IndexJob, pipeline: Pipeline, given: Collection | None, purged: np.ndarray) -> IndexChange:
     """Which items stay and which are added. A job that would leave nothing, or change nothing, is refused."""
     items = pipeline.index.items
+    keep = ~_rows_named(items, job.remove) & ~purged
     if not job.changes_own_index:
         change = IndexChange(keep=np.zeros(len(items), bool), added=given)
     elif given is None:
-        change = IndexChange(keep=~_rows_named(items, job.remove), added=None)
+        change = IndexChange(keep=keep, added=None)
     else:
-        change = _appending(items, ~_rows_named(items, job.remove), given, replace=job.replace)
+        change = _appending(items, keep, given, replace=job.replace)
     if not change.added and not change.keep.any():
         raise DuoscopeError("That would leave the index empty.")
     if not change.added and change.keep.all():

@@ -13,7 +13,7 @@ from duoscope.data.privacy.catalogue import CONVERTED, catalogue_files, catalogu
 from duoscope.data.privacy.erasures import EveryRowErased, Kind, erasures_named, forget_erasures
 from duoscope.data.privacy.pseudonyms import group_aliases, key_mark, keys_among, patient_key
 from duoscope.data.privacy.redaction import Redaction
-from duoscope.data.privacy.selection import KnownItems, Selection
+from duoscope.data.privacy.selection import KnownItems, Selection, items_of
 from duoscope.errors import DuoscopeError
 from duoscope.host.workspace import job_lock, remove
 from duoscope.results.privacy import PurgeResult, ReadmitResult
@@ -114,8 +114,6 @@ class _Holdings:
     known: KnownItems = field(default_factory=KnownItems)
     #: The catalogue of each index, by the name of its version.
     indexes: dict[str, pa.Table] = field(default_factory=dict)
-    #: Each list of items, with the name of its model.
-    listings: list[tuple[str, pa.Table]] = field(default_factory=list)
     #: What the collection given as `--data` goes by.
     given: str | None = None
     failed: dict[str, str] = field(default_factory=dict)
@@ -128,10 +126,7 @@ class _Holdings:
                 holdings.add(model, read_catalogue(file))
         for stored in holdings.models:
             with holdings.attempting(stored.name):
-                items = stored.open().indexed_items
-                if items is not None:
-                    holdings.indexes[stored.name] = catalogue_of(items)
-                    holdings.add(stored.family, holdings.indexes[stored.name])
+                holdings.add_model(stored)
         if data:
             holdings.given = Path(data.path).name
             with suppress(EveryRowErased):  # by this very purge, before it was killed
@@ -142,7 +137,17 @@ class _Holdings:
         self.known.note_groups(catalogue)
         if model != CONVERTED:  # it repeats an index, under no model's name
             self.known.add(model, catalogue)
-            self.listings.append((model, catalogue))
+
+    def add_model(self, stored: StoredModel) -> None:
+        model = stored.open()
+        held = self.known.held[stored.family]
+        if model.indexed_items is not None:
+            catalogue = catalogue_of(model.indexed_items)
+            self.indexes[stored.name] = catalogue
+            self.add(stored.family, catalogue)
+            held.update(item.content for item in items_of(catalogue) if item.content)
+        else:
+            held.update(model.splits.splits)
 
     @contextmanager
     def attempting(self, what: str) -> Iterator[None]:
@@ -200,7 +205,7 @@ def _under_another_key(holdings: _Holdings) -> list[str]:
 
 def _note_unfinished(holdings: _Holdings, selection: Selection) -> None:
     """Catalogue the erased rows by themselves, so that a second run still knows what the ids meant."""
-    for model, catalogue in holdings.listings:
+    for model, catalogue in holdings.known.listings:
         rows = catalogue.filter(pa.array(selection.rows(catalogue)))
         if len(rows):
             save_catalogue(f"{model}.{_UNFINISHED}-{fingerprint(rows.to_pydict())}.arrow", rows)
