@@ -12,6 +12,8 @@ from duoscope.config.settings import assign, find_preset
 from duoscope.config.space import Space
 from duoscope.errors import DuoscopeError
 
+AUTO_SPACE = "auto"
+_AUTO_MINUTES = 20
 _TRIAL_JOBS: dict[str, type[BuildJob] | type[TrainJob]] = {"build": BuildJob, "train": TrainJob}
 #: Trials are compared on the same rows, so these are the same in all of them.
 _FIXED = ("kind", "name", "data", "start_from", "keep_parent", "topics", "qrels", "topic_columns")
@@ -21,13 +23,17 @@ class TuneJob(Job):
     """Any key of a `train` or `build` job may stand beside these. It is kept in `job`, and holds for every trial."""
 
     kind: Literal["tune"] = "tune"
-    space: str
+    space: str = AUTO_SPACE
+    """A space file, or the name of a shipped one. `auto` searches the encoder, size, rate and augmentation."""
     job: dict[str, Any] = {}
     trials: int | None = Field(None, ge=1)
-    """The budget. By default 24 trials, or all of a grid. After `minutes`, no further trial starts."""
+    """The budget. By default 24 trials, or all of a grid."""
     minutes: PositiveFloat | None = None
-    metric: Literal["macro_f1", "accuracy"] = "macro_f1"
-    """Of the final classifier, on validation rows."""
+    """After this long, no further trial starts. The `auto` space has 20 unless it is given a budget."""
+    deadline: bool = False
+    """Also stop a running trial, other than the baseline, as soon as it is clear that it cannot end in `minutes`."""
+    metric: Literal["macro_f1", "accuracy", "quadratic_kappa", "macro_auroc"] | None = None
+    """Of the final classifier, on validation rows. By default the task's own."""
     folds: int | None = Field(None, ge=2, le=20)
     """Score a network by grouped cross-validation over the train and val rows, which suits a small data set."""
     prune: bool = True
@@ -55,8 +61,11 @@ class TuneJob(Job):
     @classmethod
     def parse(cls, values: Mapping[str, Any], file: Any = None) -> Self:
         values = cls.gather(values)
-        if isinstance(values.get("space"), str):
-            values = assign(cls._defaults_from(values["space"]), values)
+        space = values.get("space", AUTO_SPACE)
+        if isinstance(space, str):
+            values = assign(cls._defaults_from(space), values)
+        if space == AUTO_SPACE and values.get("trials") is None and values.get("minutes") is None:
+            values = {**values, "minutes": _AUTO_MINUTES}
         job = super().parse(values, file)
         job.check_space()
         return job
@@ -77,9 +86,33 @@ class TuneJob(Job):
         shared = {"name": self.name, "data": self.data.model_dump(), "seed": self.seed if seed is None else seed}
         return _TRIAL_JOBS[kind].parse(assign(self.job | shared, values), find_preset(self.space, "tune_spaces"))
 
+    def search_space(self) -> Space:
+        """The space to search. Nobody chose the `auto` space's parameters, so they give way to the user's settings."""
+        space = Space.read(self.space)
+        if self.space != AUTO_SPACE:
+            return space
+        parameters = {key: dimension for key, dimension in space.parameters.items() if not self._has_settled(key)}
+        if not parameters:
+            raise DuoscopeError("Your settings leave nothing to search. Give fewer, or name a space with --space.")
+        baseline = {key: value for key, value in space.baseline.items() if key in parameters}
+        return space.model_copy(update={"parameters": parameters, "baseline": baseline})
+
+    def _has_settled(self, key: str) -> bool:
+        """Whether the user gave this setting, or fixed the network by naming its kind or a parent."""
+        section, _, name = key.partition(".")
+        given = self.job.get(section) or {}
+        if name in given:
+            return True
+        if section != "network":
+            return False
+        fixed_network = self.job.get("start_from") or self.job.get("model", "finetuned") != "finetuned"
+        return bool(fixed_network) or (name == "size" and ("height" in given or "width" in given))
+
     def check_space(self) -> None:
         """Refuse a key or a value that a trial would, before anything starts."""
-        space = Space.read(self.space)
+        if self.space == AUTO_SPACE and self.job.get("kind", "train") != "train":
+            raise DuoscopeError("The auto space tunes a network. To tune a build, name a space, such as --space svm.")
+        space = self.search_space()
         self.trial(space.baseline)
         for key, dimension in space.parameters.items():
             if key.split(".")[0] in (*_FIXED, "seed") or key == "train.workers":

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypedDict
 
+import numpy as np
 import pyarrow as pa
 
 from duoscope.cluster.executors.base import Executor
@@ -19,6 +20,7 @@ from duoscope.host.progress import notice, step
 from duoscope.models.base import Model
 from duoscope.results.answers import Classification
 from duoscope.storage.files import absolute
+from duoscope.tasks import Task
 from duoscope.workflows.apply.output_kinds import CLASSIFICATIONS
 from duoscope.workflows.cluster.preflight import checked_nodes
 
@@ -26,6 +28,8 @@ _ITEMS_A_CHUNK = 64
 _ROWS_A_GROUP = 65_536
 #: Text that a spreadsheet would run as a formula. A negative number is not.
 _FORMULA = re.compile(r"\s*([=+@]|-(?![\d.]+$))|[\t\r]")
+#: Every task's answers have the first. The others are columns where its answers have them.
+_DECISION_COLUMNS = {"label": pa.string(), "labels": pa.string(), "grade": pa.float64()}
 
 #: A row of the output by its columns' names. A column that it lacks is empty.
 Row = dict[str, Any]
@@ -52,7 +56,7 @@ def classify_to_file(model: Model, inputs: Sequence[str], out: Path, *, force: b
     result = BulkResult(model=model.name, file=str(out), items=0, unfamiliar=0, errors=0)
     with (
         output_file(out, CLASSIFICATIONS, [*inputs, model.files.folder], force=force) as scratch,
-        open_writer(scratch, _schema(model.classes)) as write,
+        open_writer(scratch, _schema(model.task)) as write,
     ):
         items = _list_items(inputs)
         with checked_nodes(_first_file(items)), choose_executor(Workload(classifying=True)) as executor:
@@ -109,9 +113,12 @@ def _classify_chunk(model: Model, items: list[Input]) -> list[Row]:
 
 
 def _row(answer: Classification) -> Row:
+    findings = answer.get("labels")
     return {
         "id": answer["id"],
         "label": answer["label"],
+        "labels": None if findings is None else "|".join(findings),
+        "grade": answer.get("grade"),
         "unfamiliar": answer["unfamiliar"],
         **{f"p_{name}": probability for name, probability in answer["probabilities"].items()},
         "model": answer["model"],
@@ -119,13 +126,14 @@ def _row(answer: Classification) -> Row:
     }
 
 
-def _schema(classes: Sequence[str]) -> pa.Schema:
+def _schema(task: Task) -> pa.Schema:
+    [any_answer] = task.answers(np.zeros((1, len(task.classes))))
     return pa.schema(
         {
             "id": pa.string(),
-            "label": pa.string(),
+            **{key: kind for key, kind in _DECISION_COLUMNS.items() if key in any_answer},
             "unfamiliar": pa.bool_(),
-            **{f"p_{name}": pa.float64() for name in classes},
+            **{f"p_{name}": pa.float64() for name in task.classes},
             "model": pa.string(),
             "error": pa.string(),
             "frames": pa.string(),

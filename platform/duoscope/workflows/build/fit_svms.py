@@ -19,6 +19,7 @@ from duoscope.errors import DuoscopeError
 from duoscope.features.base import Feature
 from duoscope.features.extraction import Extraction
 from duoscope.host.progress import step
+from duoscope.tasks import Task
 from duoscope.workflows.build.svm_search import SvmCampaign, SvmJournal
 from duoscope.workflows.build.training_rows import TrainingRows
 
@@ -48,7 +49,9 @@ class SearchedSettings:
 class CrossValidated:
     """How the fitted ensemble answered for rows that were held out."""
 
-    #: The task's scores of the combiner, and under `svms`, each SVM's accuracy.
+    #: With its decision rule fitted, such as each finding's threshold.
+    task: Task
+    #: The task's scores of the combiner, and under `svms`, each SVM's accuracy, or for findings its mean AUROC.
     scores: dict[str, Any]
     #: Each training row's out-of-fold probabilities (m,), by its place in the collection.
     probabilities: dict[int, np.ndarray]
@@ -101,11 +104,13 @@ def fit_ensemble(
     landmarks = labels.sample(svm.landmarks, 2) if training.approximate else None
     probabilities = ensemble.fit(settings, labels, landmarks)
 
-    decisions = training.task.decide(probabilities)
-    scores = training.task.scores(labels.targets[labels.trusted], decisions[labels.trusted])
+    held_out = probabilities[labels.trusted]
+    targets = labels.targets[labels.trusted]
+    task = training.task.with_decision_rule(held_out, targets)
+    scores = task.score(targets, held_out)
     accuracies = {machine: surface[settings[machine]] for machine, surface in searched.surfaces.items()}
     by_row = dict(zip(training.rows.tolist(), probabilities, strict=True))
-    return CrossValidated({**scores, "svms": accuracies}, by_row)
+    return CrossValidated(task, {**scores, "svms": accuracies}, by_row)
 
 
 def fit_ood_detector(

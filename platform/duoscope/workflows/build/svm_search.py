@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from duoscope.classify.svm.machine import SvmProblem
 from duoscope.classify.svm.selection import SvmSearch, SvmTrial
 from duoscope.cluster.executors.campaign import Campaign, Failure, Result, TrialRequest
 from duoscope.cluster.placement import TrialDemand
@@ -17,16 +16,17 @@ from duoscope.storage.job_storage import Folder
 from duoscope.storage.model_format import fingerprint
 
 if TYPE_CHECKING:  # every trial's process imports this module, and must not wait for MLflow
+    from duoscope.classify.ensemble import Problem
     from duoscope.tracking.runs import Run
 
 
 @dataclass(frozen=True)
 class CrossValidation:
-    """The objective: a trial's accuracies (folds, costs) on one SVM's rows."""
+    """The objective: a trial's accuracies (folds, costs) on one SVM's rows. For findings, they are mean AUROCs."""
 
     trial: SvmTrial
 
-    def run(self, shared: SvmProblem) -> Iterator[Result]:
+    def run(self, shared: "Problem") -> Iterator[Result]:
         accuracies = shared.cross_validate(self.trial.gamma, self.trial.costs, self.trial.folds)
         yield Result(accuracies.tolist())
 
@@ -72,7 +72,7 @@ class SvmCampaign(Campaign):
     """Runs each SVM's search round by round. Trials that the journal has do not run again."""
 
     def __init__(
-        self, problems: Mapping[str, SvmProblem], searches: Mapping[str, SvmSearch], journal: SvmJournal | None = None
+        self, problems: Mapping[str, "Problem"], searches: Mapping[str, SvmSearch], journal: SvmJournal | None = None
     ) -> None:
         super().__init__()
         self.shared = dict(problems)

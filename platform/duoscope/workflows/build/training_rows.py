@@ -11,8 +11,7 @@ from duoscope.data.collection import Collection
 from duoscope.data.splits import SplitRecord, identity_hashes, leakage_groups, stratified_group_split
 from duoscope.errors import DuoscopeError
 from duoscope.host.progress import notice
-from duoscope.tasks.base import Task
-from duoscope.tasks.multiclass import Multiclass
+from duoscope.tasks import Task, task_of
 
 MOST_CLASSES = 200
 _MOST_ROWS_TO_COMBINE = 20_000
@@ -50,20 +49,20 @@ def select_training_rows(collection: Collection, job: BuildJob, seen: SplitRecor
     if (known_to_a_network & mask).any():
         mask |= collection.in_split("val") & collection.has("label")
     train = collection.where(mask)
-    task = Multiclass(list(train.label_counts))
+    task = task_of(train)
+    _check_class_count(collection.source, task)
 
     targets = task.targets(train)
-    order = _order_by_class(train, targets)
+    order = _order_by_class(train, task.strata(targets))
     rows = np.flatnonzero(mask)[order]
     targets = targets[order]
     groups = leakage_groups(train)[order]
     trusted = ~known_to_a_network[rows]
 
-    groups_by_class = Counter(task.classes[target] for target, _ in set(zip(targets, groups, strict=True)))
-    trusted_classes = {task.classes[target] for target in set(targets[trusted])}
-    _check_classes(collection.source, groups_by_class, set(task.classes) - trusted_classes)
-    fold_count = _count_folds(job.svm.folds, groups_by_class)
-    folds = stratified_group_split(groups, targets, [1 / fold_count] * fold_count, job.seed)
+    _check_each_class(collection.source, task, targets, groups, trusted)
+    strata = task.strata(targets)
+    fold_count = _count_folds(job.svm.folds, strata, groups)
+    folds = stratified_group_split(groups, strata, [1 / fold_count] * fold_count, job.seed)
     to_combine = Labels(targets, folds, trusted).sample(_MOST_ROWS_TO_COMBINE, 500)
 
     approximate = len(rows) > job.svm.exact_rows
@@ -71,14 +70,15 @@ def select_training_rows(collection: Collection, job: BuildJob, seen: SplitRecor
     return TrainingRows(task, mask, rows, Labels(targets, folds, trusted & to_combine), fold_count, approximate, notes)
 
 
-def _order_by_class(train: Collection, targets: np.ndarray) -> np.ndarray:
+def _order_by_class(train: Collection, strata: np.ndarray) -> np.ndarray:
     """Sorting by content as well makes the fit the same whatever the order of the manifest."""
     contents = np.array([hashes[-1] for hashes in identity_hashes(train)])
-    return np.lexsort((np.array(train["id"]), contents, targets))
+    return np.lexsort((np.array(train["id"]), contents, strata))
 
 
-def _count_folds(wanted: int, groups_by_class: Counter[str]) -> int:
-    count = min(wanted, max(groups_by_class.values()))
+def _count_folds(wanted: int, strata: np.ndarray, groups: np.ndarray) -> int:
+    groups_by_class = Counter(stratum for stratum, _ in set(zip(strata.tolist(), groups, strict=True)))
+    count = min(wanted, max(*groups_by_class.values(), 2))
     if count < wanted:
         notice(f"Using {count} folds: no class has more groups than that to train on.")
     return count
@@ -93,9 +93,9 @@ def _announce_approximation(rows: int, landmarks: int) -> str:
     return note
 
 
-def _check_classes(source: str, groups_by_class: Counter[str], untrusted: set[str]) -> None:
-    count = len(groups_by_class)
-    if count < 2:
+def _check_class_count(source: str, task: Task) -> None:
+    count = len(task.classes)
+    if count < (2 if task.exclusive else 1):  # one finding is two classes: there, or not
         raise DuoscopeError(
             f"{source} has {count} class among its training rows, and a classifier needs two. "
             "Add labelled rows, or remove the labels to build search alone."
@@ -104,12 +104,17 @@ def _check_classes(source: str, groups_by_class: Counter[str], untrusted: set[st
         raise DuoscopeError(
             f"{source} has {count:,} classes; the limit is {MOST_CLASSES}. Is `label` the right column?"
         )
-    lone = sorted(name for name, groups in groups_by_class.items() if groups < 2)
+
+
+def _check_each_class(source: str, task: Task, targets: np.ndarray, groups: np.ndarray, trusted: np.ndarray) -> None:
+    members = dict(zip(task.classes, task.indicators(targets).T == 1, strict=True))
+    lone = sorted(name for name, rows in members.items() if len(set(groups[rows])) < 2)
     if lone:
         raise DuoscopeError(
             f"{source}: the training rows of {', '.join(map(repr, lone[:10]))} come from a single group, and "
             "cross-validation needs two for each class. Add items, merge the class with another, or empty its labels."
         )
+    untrusted = [name for name, rows in members.items() if not trusted[rows].any()]
     if untrusted:
         raise DuoscopeError(
             f"{source}: the network was trained on every train and val row of '{min(untrusted)}', and the combiner "

@@ -20,6 +20,8 @@ from duoscope.workflows.tune.sampling import draw
 
 #: The budget of a campaign that only its time, or its grid, ends.
 UNLIMITED = 10**9
+#: With only time as its budget, a campaign gives up after this many failures in a row.
+_MOST_FAILURES_IN_A_ROW = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,8 @@ class SearchPlan:
     seed: int
     most_trials: int
     minutes: float | None
+    #: Whether a trial is stopped once it is clear that it cannot end within `minutes`.
+    deadline: bool = False
     prune: bool = False
     finalists: int = 1
     #: The seeds with which each finalist runs again.
@@ -74,6 +78,8 @@ class SettingsCampaign(Campaign):
         self._running: dict[str, TrialRun] = {}
         #: What runs before anything new is drawn. At first, the trials that a kill cut short.
         self._waiting = deque(self._first_run(trial) for trial in self.trials if not trial.has_ended)
+        #: For each running trial, the time and the percentage of its first report.
+        self._first_reports: dict[str, tuple[float, int]] = {}
         self._asha = Asha()
         for trial in self.trials:
             for percent, score in sorted(trial.curve.items()):
@@ -98,9 +104,18 @@ class SettingsCampaign(Campaign):
         return self._waiting.popleft() if self._waiting else None
 
     def _has_budget(self) -> bool:
-        """The baseline always runs."""
-        in_time = self.journal.elapsed < 60 * (self.plan.minutes or math.inf)
-        return not self.trials or (in_time and len(self.trials) < self.plan.most_trials)
+        if not self.trials:  # the baseline always runs
+            return True
+        if self.plan.most_trials == UNLIMITED and self._keeps_failing():
+            return False
+        return self._seconds_left() > 0 and len(self.trials) < self.plan.most_trials
+
+    def _seconds_left(self) -> float:
+        return 60 * (self.plan.minutes or math.inf) - self.journal.elapsed
+
+    def _keeps_failing(self) -> bool:
+        latest = self.trials[-_MOST_FAILURES_IN_A_ROW:]
+        return sum(trial.state == "failed" for trial in latest) == _MOST_FAILURES_IN_A_ROW
 
     def _new_trial(self) -> Trial:
         if self.trials:
@@ -131,10 +146,24 @@ class SettingsCampaign(Campaign):
             return True
         run.trial.curve[progress.percent] = progress.score
         survives = self._asha.survives(run.trial.number, progress.percent, progress.score)
-        return survives or run.trial.is_baseline or not self.plan.prune
+        if run.trial.is_baseline:
+            return True
+        if self.plan.deadline and self._would_overrun(name, progress.percent):
+            return False
+        return survives or not self.plan.prune
+
+    def _would_overrun(self, name: str, percent: int) -> bool:
+        """By its pace since its first report. The time before that is mostly its process's start."""
+        if percent >= 100:
+            return False
+        now = self.journal.elapsed
+        first_time, first_percent = self._first_reports.setdefault(name, (now, percent))
+        seconds_a_percent = (now - first_time) / max(percent - first_percent, 1)
+        return seconds_a_percent * (100 - percent) > self._seconds_left()
 
     def on_end(self, name: str, outcome: Result | Failure | None) -> None:
         run = self._running.pop(name)
+        self._first_reports.pop(name, None)
         if run.fresh_seed is None:
             _conclude(run.trial, outcome, self.journal.elapsed)
         else:

@@ -21,8 +21,10 @@ from duoscope.data.load import load_collection
 from duoscope.data.splits import leakage_groups, stratified_group_split
 from duoscope.errors import DuoscopeError
 from duoscope.evaluation.report.document import Section
+from duoscope.results.trial import Trial
 from duoscope.storage.job_storage import Folder
 from duoscope.storage.model_format import fingerprint
+from duoscope.tasks import Task
 from duoscope.tracking.runs import Run
 from duoscope.workflows.build.build import build
 from duoscope.workflows.build.fit_svms import fit_ensemble, prepare_ensemble, search_settings
@@ -54,9 +56,12 @@ class JobObjective(ABC):
     baseline: BuildJob | TrainJob
     #: Changes with the inputs that no setting names, such as pretrained weights.
     key: str
+    #: The name of the score.
+    metric: str
 
     def __init__(self, job: TuneJob) -> None:
         self.job = job
+        self._baseline_values = job.search_space().baseline
 
     @abstractmethod
     def demand(self, trials: int) -> TrialDemand:
@@ -72,14 +77,23 @@ class JobObjective(ABC):
 
     @abstractmethod
     def publish(
-        self, values: dict[str, Any], weights: Folder, run: Run, preface: Sequence[Section], executor: Executor
+        self, winner: Trial, weights: Folder, run: Run, preface: Sequence[Section], executor: Executor
     ) -> Published:
         """Test and register the winner. `weights` holds what its trial kept."""
 
-    def _job_with(self, kind: type[TrialJob], values: dict[str, Any], seed: int | None = None) -> TrialJob:
+    def _job_of(self, kind: type[TrialJob], trial: Trial, seed: int | None = None) -> TrialJob:
+        # The baseline's record shows what its defaults came to. Setting those could change others that follow them.
+        values = self._baseline_values if trial.is_baseline else trial.values
         job = self.job.trial(values, seed)
         assert isinstance(job, kind)
         return job
+
+
+def _choose_metric(job: TuneJob, task: Task) -> str:
+    metrics = list(dict.fromkeys([task.metric, "macro_f1", "accuracy"]))
+    if job.metric and job.metric not in metrics:
+        raise DuoscopeError(f"metric: a {task.name} task is tuned by {' or '.join(metrics)}, and not by {job.metric}.")
+    return job.metric or task.metric
 
 
 class NetworkObjective(JobObjective):
@@ -96,7 +110,8 @@ class NetworkObjective(JobObjective):
         self.collection = self._data.collection
         self.baseline = self._prepared.job
         self.key = self._prepared.plan.fingerprint()
-        self._folds = _folds(self.collection, self._data.classes, job) if job.folds else [(None, None)]
+        self.metric = _choose_metric(job, self._data.task)
+        self._folds = _folds(self.collection, self._data.task, job) if job.folds else [(None, None)]
 
     def demand(self, trials: int) -> TrialDemand:
         gpus = self.job.gpus or (1 if self.baseline.network.encoder else 0.25)
@@ -108,7 +123,7 @@ class NetworkObjective(JobObjective):
     def work(self, run: TrialRun, placement: Placement) -> TrialWork:
         from duoscope.workflows.tune.network_trial import NetworkTrial
 
-        job = self._job_with(TrainJob, run.trial.values, run.fresh_seed)
+        job = self._job_of(TrainJob, run.trial, run.fresh_seed)
         plans = []
         for train, val in self._folds:
             prepared = self._data.prepare(job, train, val)
@@ -118,26 +133,27 @@ class NetworkObjective(JobObjective):
                 plan = replace(plan, loop=plan.loop.model_copy(update={"checkpoint_seconds": np.inf}))
             plans.append(plan)
         weights = None if self.job.folds else run.weights
-        return NetworkTrial(plans, self.job.metric, weights, placement.worker, run.scratch)
+        return NetworkTrial(plans, self.metric, weights, placement.worker, run.scratch)
 
     def publish(
-        self, values: dict[str, Any], weights: Folder, run: Run, preface: Sequence[Section], executor: Executor
+        self, winner: Trial, weights: Folder, run: Run, preface: Sequence[Section], executor: Executor
     ) -> Published:
         from duoscope.networks.training.checkpoint import Checkpoint
         from duoscope.workflows.train.train import fit, publish
 
-        prepared = self._data.prepare(self._job_with(TrainJob, values))
+        prepared = self._data.prepare(self._job_of(TrainJob, winner))
         # No fold's network has seen all the train rows, so after folds the winner is trained anew.
         trained = fit(prepared, run, weights, executor) if self.job.folds else Checkpoint.load(weights)
         return Published(publish(self._data, prepared, trained, run, preface), prepared.job)
 
 
-def _folds(collection: Collection, classes: list[str], job: TuneJob) -> list[tuple[Any, Any]]:
+def _folds(collection: Collection, task: Task, job: TuneJob) -> list[tuple[Any, Any]]:
     """Each fold's train and val rows, from all the rows that are not test rows."""
     assert job.folds
     rows = collection.where(~collection.in_split("test"))
     shares = [1 / job.folds] * job.folds
-    folds = stratified_group_split(leakage_groups(rows), rows.targets(classes), shares, job.data.split_seed)
+    strata = task.strata(task.targets(rows))
+    folds = stratified_group_split(leakage_groups(rows), strata, shares, job.data.split_seed)
     parts = [(rows.where(folds != fold), rows.where(folds == fold)) for fold in range(job.folds)]
     if not all(len(val) and train.label_counts.keys() == rows.label_counts.keys() for train, val in parts):
         raise DuoscopeError(f"{collection.source} has too few groups of some class for {job.folds} folds. Use fewer.")
@@ -153,6 +169,7 @@ class PipelineObjective(JobObjective):
         self._inputs = prepare_build(baseline, self._loaded)
         if self._inputs.training is None:
             raise DuoscopeError(f"{self._loaded.source} has no labels to tune for.")
+        self.metric = _choose_metric(job, self._inputs.training.task)
         self.collection = self._inputs.collection
         self.baseline = self._inputs.job
         self.key = fingerprint([feature.extraction_key() for feature in self._inputs.features])
@@ -164,18 +181,18 @@ class PipelineObjective(JobObjective):
         fill_cache(self._inputs.extraction, executor=executor)
 
     def work(self, run: TrialRun, placement: Placement) -> TrialWork:
-        inputs = prepare_build(self._job_with(BuildJob, run.trial.values, run.fresh_seed), self._loaded)
+        inputs = prepare_build(self._job_of(BuildJob, run.trial, run.fresh_seed), self._loaded)
         assert inputs.training
         fill_cache(inputs.extraction, executor=_WHILE_TRIALS_RUN)
         features = inputs.fit_features()
         vectors = inputs.extraction.vectors(features.values())
         ensemble = prepare_ensemble(inputs.training, inputs.job, features, vectors)
-        return _PipelineTrial(ensemble, inputs.training, inputs.job.svm, self.job.metric)
+        return _PipelineTrial(ensemble, inputs.training, inputs.job.svm, self.metric)
 
     def publish(
-        self, values: dict[str, Any], weights: Folder, run: Run, preface: Sequence[Section], executor: Executor
+        self, winner: Trial, weights: Folder, run: Run, preface: Sequence[Section], executor: Executor
     ) -> Published:
-        job = self._job_with(BuildJob, values)
+        job = self._job_of(BuildJob, winner)
         return Published(build(job, run, preface), prepare_build(job, self._loaded).job)
 
 

@@ -33,7 +33,7 @@ _USUAL_TRIALS = 24
 
 def tune(job: TuneJob) -> TuneResult:
     """Run the kind of search that the job's space calls for."""
-    space = Space.read(job.space)
+    space = job.search_space()
     if space.is_svm_search:
         return _tune_svms(job)
     if space.is_fusion_search:
@@ -52,11 +52,12 @@ def _tune_whole_jobs(job: TuneJob, space: Space) -> TuneResult:
         choose_executor(Workload(tuning=True)) as executor,
         resumable_run(key, described, objective.collection) as (run, folder),
     ):
-        campaign = _run_campaign(_plan(job, space, objective), objective, Journal(folder, run, job.metric), executor)
+        journal = Journal(folder, run, objective.metric)
+        campaign = _run_campaign(_plan(job, space, objective), objective, journal, executor)
         winner = campaign.winner()
         run.log({"best": winner.values})
         preface = _report_sections(campaign)
-        published = objective.publish(winner.values, campaign.journal.weights(winner), run, preface, executor)
+        published = objective.publish(winner, journal.weights(winner), run, preface, executor)
         job_file = _attach_winner(run, published.job)
         return cast(TuneResult, {**published.result, **_summary(campaign), "run_id": run.id, "job_file": job_file})
 
@@ -76,6 +77,7 @@ def _plan(job: TuneJob, space: Space, objective: JobObjective) -> SearchPlan:
         seed=job.seed,
         most_trials=most_trials,
         minutes=job.minutes,
+        deadline=job.deadline,
         prune=job.prune,
         finalists=job.finalists,
         fresh_seeds=range(job.seed + 1, job.seed + 1 + job.recheck),
