@@ -16,7 +16,7 @@ from duoscope.config.space import Space
 from duoscope.storage.job_storage import Folder
 from duoscope.tracking.runs import Run, experiment_for
 from duoscope.workflows.build.svm_search import SvmCampaign, SvmJournal
-from duoscope.workflows.tune.campaign import SearchPlan, SettingsCampaign
+from duoscope.workflows.tune.campaign import UNLIMITED, SearchPlan, SettingsCampaign
 from duoscope.workflows.tune.journal import Journal
 from duoscope.workflows.tune.pruning import RUNGS, Asha
 
@@ -93,6 +93,48 @@ def test_a_stopped_campaign_goes_on_to_prune_recheck_and_choose(run, tmp_path):
     assert [trial.state for trial in resumed.trials] == ["complete", "complete", "pruned", "failed", "complete"]
     assert resumed.winner().values == {"x": 0.8}
     assert len(run.children()) == 5
+
+
+def timed_plan(values):
+    space = Space.parse({"parameters": {"seconds": {"grid": values}}})
+    return SearchPlan(
+        space=space,
+        baseline={"seconds": 20},
+        grid_points=list(space.grid_points()),
+        seed=0,
+        most_trials=UNLIMITED,
+        minutes=3,
+        deadline=True,
+    )
+
+
+def test_a_trial_that_cannot_end_by_the_deadline_makes_way_for_those_that_can(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(Journal, "elapsed", 0.0)
+
+    @dataclass
+    class FourEpochs:
+        seconds: float
+
+        def run(self, shared):
+            for percent in (25, 50, 75, 100):
+                Journal.elapsed += self.seconds
+                yield Progress(percent, 1.0)
+            yield Result(1.0)
+
+    journal = Journal(Folder(str(tmp_path)), run, "score")
+    campaign = SettingsCampaign(timed_plan([30, 5]), lambda one: FourEpochs(one.trial.values["seconds"]), journal)
+    LocalExecutor().run_trials(campaign, ONE_AT_A_TIME)
+    ends = [(trial.state, trial.ended) for trial in campaign.trials]
+    assert ends == [("complete", 80), ("pruned", 140), ("complete", 160), ("pruned", 190)]
+
+
+def test_a_timed_campaign_gives_up_when_every_trial_fails(run, tmp_path):
+    def refuse(trial_run):
+        raise ValueError("No.")
+
+    campaign = SettingsCampaign(timed_plan([1]), refuse, Journal(Folder(str(tmp_path)), run, "score"))
+    LocalExecutor().run_trials(campaign, ONE_AT_A_TIME)
+    assert [trial.state for trial in campaign.trials] == ["failed"] * 8
 
 
 def svm_campaign(journal=None):

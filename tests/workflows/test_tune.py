@@ -1,3 +1,4 @@
+import csv
 import json
 import signal
 import subprocess
@@ -13,9 +14,10 @@ from duoscope.config.settings import find_preset
 from duoscope.config.space import Space
 from duoscope.results.trial import Trial
 from duoscope.tracking.store import client
+from duoscope.workflows.apply.classify_bulk import classify_to_file
 from duoscope.workflows.jobs import make_job
 from duoscope.workflows.tune.sampling import draw
-from tests.support import DUOSCOPE, QUICK, wait_until
+from tests.support import DUOSCOPE, QUICK, read_rows, wait_until, write_rows
 
 JOB = """
 job:
@@ -166,6 +168,59 @@ def test_every_shipped_space_is_valid(preset):
 def test_a_space_is_checked_before_anything_starts(tmp_path, line, message):
     with pytest.raises(DuoscopeError, match=f"space.yaml.*{message}"):
         duoscope.tune("nowhere", "n", space(tmp_path, f"parameters:\n  {line}\n"))
+
+
+def test_without_a_space_it_searches_for_twenty_minutes_what_the_user_left_open():
+    def job(**settings):
+        return make_job({"kind": "tune", "name": "n", "data": "d", **settings})
+
+    assert (job().minutes, job().deadline, job().recheck) == (20, True, 0)
+    assert job(trials=3).minutes is None
+    searched = set(job().search_space().parameters)
+    assert (
+        set(job(network={"encoder": "resnet18"}).search_space().parameters)
+        == searched - {"network.encoder"}
+        != searched
+    )
+    assert not any(key.startswith("network.") for key in job(model="pixel").search_space().parameters)
+
+
+def relabelled(phantoms, folder, task):
+    """The phantoms with their kinds as grades, or with their kinds and findings as several labels each."""
+    grades = {"CT": "0", "MC": "1", "US": "2", "XR": "3"}
+    rows = read_rows(phantoms)
+    labels = [grades[row["label"]] if task == "ordinal" else f"{row['label']}|{row['finding']}" for row in rows]
+    return write_rows(folder / "items.csv", [row | {"label": label} for row, label in zip(rows, labels, strict=True)])
+
+
+@pytest.mark.usefixtures("ray_running")
+@pytest.mark.parametrize("kind", ["train", "build"])
+@pytest.mark.parametrize(("task", "metric"), [("ordinal", "quadratic_kappa"), ("multilabel", "macro_auroc")])
+def test_a_campaign_follows_the_task(phantoms, tmp_path, kind, task, metric):
+    data = relabelled(phantoms, tmp_path, task)
+    if kind == "train":
+        file = space(tmp_path, "parameters:\n  network.dropout: {grid: [0]}\n")
+        settings = {"model": "pixel", "folds": 2}
+    else:
+        file = space(tmp_path, "parameters:\n  combiner: {grid: [mlr]}\n", "job: {kind: build}\n")
+        settings = {"features": "cld,text", **QUICK}
+    name = f"{task}-{kind}"
+    result = duoscope.tune(data, name, file, task=task, recheck=0, prune=False, **settings)
+    assert result["states"]["complete"] == 2
+    assert max(run.data.metrics[f"val.{metric}"] for run in trials_of(result)) == result["score"] > 0.6
+    other = "macro_auroc" if task == "ordinal" else "quadratic_kappa"
+    with pytest.raises(DuoscopeError, match=f"is tuned by {metric}"):
+        duoscope.tune(data, name, file, task=task, metric=other, **settings)
+
+    model = duoscope.load(name)
+    for _ in range(2):  # the second replaces the first
+        classify_to_file(model, [str(data)], tmp_path / "answers.csv")
+    with (tmp_path / "answers.csv").open() as answers:
+        for row, answer in zip(csv.DictReader(answers), model.classify(data), strict=True):
+            if task == "ordinal":
+                assert float(row["grade"] or 0) == pytest.approx(answer["grade"] or 0, abs=1e-4)
+            else:
+                assert row["labels"] == "|".join(answer["labels"] or [])
 
 
 def test_the_sampler_is_seeded_and_learns():
