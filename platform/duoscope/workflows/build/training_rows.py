@@ -60,9 +60,8 @@ def select_training_rows(collection: Collection, job: BuildJob, seen: SplitRecor
     trusted = ~known_to_a_network[rows]
 
     _check_each_class(collection.source, task, targets, groups, trusted)
-    strata = task.strata(targets)
-    fold_count = _count_folds(job.svm.folds, strata, groups)
-    folds = stratified_group_split(groups, strata, [1 / fold_count] * fold_count, job.seed)
+    fold_count = _count_folds(job.svm.folds, task.strata(targets), groups)
+    folds = stratified_group_split(groups, targets, [1 / fold_count] * fold_count, job.seed)
     to_combine = Labels(targets, folds, trusted).sample(_MOST_ROWS_TO_COMBINE, 500)
 
     approximate = len(rows) > job.svm.exact_rows

@@ -152,8 +152,7 @@ def _folds(collection: Collection, task: Task, job: TuneJob) -> list[tuple[Any, 
     assert job.folds
     rows = collection.where(~collection.in_split("test"))
     shares = [1 / job.folds] * job.folds
-    strata = task.strata(task.targets(rows))
-    folds = stratified_group_split(leakage_groups(rows), strata, shares, job.data.split_seed)
+    folds = stratified_group_split(leakage_groups(rows), task.targets(rows), shares, job.data.split_seed)
     parts = [(rows.where(folds != fold), rows.where(folds == fold)) for fold in range(job.folds)]
     if not all(len(val) and train.label_counts.keys() == rows.label_counts.keys() for train, val in parts):
         raise DuoscopeError(f"{collection.source} has too few groups of some class for {job.folds} folds. Use fewer.")
