@@ -106,7 +106,7 @@ class TuneJob(Job):
         if section != "network":
             return False
         fixed_network = self.job.get("start_from") or self.job.get("model", "finetuned") != "finetuned"
-        return bool(fixed_network) or (name == "size" and ("height" in given or "width" in given))
+        return bool(fixed_network) or (name == "height" and "width" in given)
 
     def check_space(self) -> None:
         """Refuse a key or a value that a trial would, before anything starts."""

@@ -181,10 +181,11 @@ class PipelineObjective(JobObjective):
 
     def work(self, run: TrialRun, placement: Placement) -> TrialWork:
         inputs = prepare_build(self._job_of(BuildJob, run.trial, run.fresh_seed), self._loaded)
-        assert inputs.training
         fill_cache(inputs.extraction, executor=_WHILE_TRIALS_RUN)
         features = inputs.fit_features()
         vectors = inputs.extraction.vectors(features.values())
+        inputs = inputs.learning_from_witnesses(vectors)
+        assert inputs.training
         ensemble = prepare_ensemble(inputs.training, inputs.job, features, vectors)
         return _PipelineTrial(ensemble, inputs.training, inputs.job.svm, self.metric)
 
