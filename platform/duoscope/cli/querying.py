@@ -21,6 +21,10 @@ def classify(
     model: Model,
     inputs: Annotated[list[str] | None, Argument(help="Images, folders or manifests.")] = None,
     text: Annotated[str | None, Option(help="The image's caption, or a text to classify by itself.")] = None,
+    column: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="A column that the model reads, such as age=58. May be repeated."),
+    ] = None,
     out: Annotated[Path | None, Option(help="Stream to this .csv or .parquet file, on RAY_ADDRESS if set.")] = None,
     force: Force = False,
     threshold: Threshold = None,
@@ -30,15 +34,28 @@ def classify(
     from duoscope.workflows.registry.resolve import load
 
     if out is None:
-        classified = load(model, threshold).classify(inputs or [], text=text)
+        classified = load(model, threshold).classify(inputs or [], text=text, columns=_cells(column))
         printing.show(classified, json, answers.classifications)
         return
     if text:
         raise DuoscopeError("With --out, captions come from a manifest. Leave out --text.")
+    if column:
+        raise DuoscopeError("With --out, columns come from a manifest. Leave out --column.")
     from duoscope.workflows.apply.classify_bulk import classify_to_file
 
     written = classify_to_file(load(model, threshold), inputs or [], out, force=force)
     printing.show(written, json, printing.results)
+
+
+def _cells(assignments: list[str] | None) -> dict[str, str] | None:
+    """The values of `--column`, by name."""
+    cells = {}
+    for assignment in assignments or []:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise DuoscopeError(f"--column {assignment}: write it as NAME=VALUE, such as age=58.")
+        cells[name.strip()] = value.strip()
+    return cells or None
 
 
 @app.command()

@@ -6,7 +6,7 @@ for findings that stand alone, their mean AUROC.
 
 import numpy as np
 
-from duoscope.classify.ensemble import CASES, Ensemble, System, Votes
+from duoscope.classify.ensemble import CASES, Ensemble, System, Votes, cases_reading
 from duoscope.data.vectors import Vectors
 from duoscope.tasks.base import Task
 
@@ -28,8 +28,8 @@ class ClassifierComparison:
     def combiners(self) -> dict[str, dict[str, float | None]]:
         """Table 3: for each set of SVMs, the score of each way to combine them."""
         table = {}
-        if self._ensemble.members("mlr", "both"):
-            without_text = np.where(np.isin(self._cases, ["both", "image"]), "image", "")
+        if self._ensemble.members("mlr", "both") or self._ensemble.members("mlr", "image+columns"):
+            without_text = np.where(np.isin(self._cases, cases_reading("image")), "image", "")
             table["visual"] = self._combine_individual_svms(without_text)
         table["individual"] = self._combine_individual_svms(self._cases)
         if "blocks" in self._ensemble.systems:

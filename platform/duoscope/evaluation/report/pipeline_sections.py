@@ -15,7 +15,14 @@ _COMBINERS = {
     "individual": "Individual features",
     "blocks": "Combined visual + text",
 }
-_CASES = {"both": "Image and text", "image": "Image only", "text": "Text only"}
+_CASES = {
+    "both": "Image and text",
+    "image": "Image only",
+    "text": "Text only",
+    "both+columns": "Image, text and columns",
+    "image+columns": "Image and columns",
+    "text+columns": "Text and columns",
+}
 _MEASURES = {
     "map": "MAP",
     "judged_map": "MAP, judged only",
