@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from duoscope.config.jobs.base import DataSettings, as_option
+from duoscope.data.cells import texts_with_cells
 from duoscope.data.collection import Collection, Problem, normalise_label, refuse
 from duoscope.data.inference.in_tables.labels import is_continuous
 from duoscope.data.inference.plan import Plan
@@ -63,7 +64,7 @@ def read_table_in_memory(table: object) -> list[tuple[str, str | bytes | None, s
         images = [
             image and (parquet.read_cell(image, parquet.MAX_ROW_GROUP_BYTES) or image) for image in collection["image"]
         ]
-    return list(zip(collection["id"], images, collection.texts, strict=True))
+    return list(zip(collection["id"], images, texts_with_cells(collection), strict=True))
 
 
 def read_planned(data: DataSettings, *, needs_labels: bool = True) -> tuple[Plan, Collection]:

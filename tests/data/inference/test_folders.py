@@ -8,6 +8,7 @@ import pytest
 from tests.data.inference.trees import offered, partition, read, refusal, tree
 from tests.data.samples import dicom, grey, saved, write
 
+SURNAMES = ("Adams", "Blake", "Clark", "Davis", "Ellis", "Frank", "Grant", "Hayes")
 CLASSES = ("amd", "dme", "normal")
 
 
@@ -17,6 +18,7 @@ def scans(template):
     for (index, label), number, scan in itertools.product(enumerate(CLASSES), range(1, 6), range(1, 4)):
         patient = 5 * index + number
         names = {"label": label, "LABEL": label.upper(), "split": "test" if number == 5 else "train"}
+        names["tile"] = chr(ord("A") + patient) + "QRS"[scan - 1]
         path = template.format(**names, patient=patient, number=number, scan=scan, running=3 * patient + scan)
         found[path] = (label, patient)
     return found
@@ -34,6 +36,7 @@ def scans(template):
         "{label}/img_{running}_patient{patient}.png",
         "{label}/TCGA_CS_49{patient:02}_19960816_{scan}.tif",
         "{label}/P{patient} ({scan}).png",
+        "{label}/blk-{tile}-TCGA-AA-35{patient:02}-01Z-00-DX1.png",
         "{label}/p{patient}/{scan}.png",
         "set/{split}/{label}/patient{patient:05}/study{scan}/view.png",
         "{label}/SOB/kind/SOB_A_14-225{patient:02}AB/{scan}00X/a.png",
@@ -58,6 +61,7 @@ def test_classes_and_patients_are_found(tmp_path, template):
         "{label}/{LABEL}-{running}.png",
         "{label}/{label} ({running}).png",
         "{label}/IMG_{running:04}.JPG",
+        "{label}/{split}-{label}_00{number}{scan}.jpg",
         "{label}/IMG_2021010{number}_1200{running:02}.jpg",
         "{label}/cam{scan}_{running:04}.png",
         "{label}/hospital{number}_{running}.png",
@@ -126,6 +130,7 @@ def test_real_classes_stay_classes(tmp_path, names):
         (["sub-01/anat", "sub-02/anat"], 2),
         (["LIDC-IDRI-0001/01-01-2000-1", "LIDC-IDRI-0002/01-01-2000-2", "LIDC-IDRI-0003/01-01-2000-3"], 3),
         (["DOE^JANE", "ROE^RICHARD", "POE^ANN"], 3),
+        ([f"{last}_{first}" for last, first in zip(SURNAMES, SURNAMES[::-1], strict=True)], 8),
         ([str(number) for number in range(1, 31)], 30),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",

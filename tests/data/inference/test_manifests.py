@@ -111,10 +111,18 @@ def test_continuous_labels_are_pointed_out(tmp_path):
     assert "continuous numbers" in read(path, columns={"label": "target"}).notes[0]
 
 
-@pytest.mark.parametrize("header", ["lesion_id", "pmcid", "Patient Number", "case_id", "StudyInstanceUID", "MRN", "ID"])
+@pytest.mark.parametrize(
+    "header",
+    ["lesion_id", "pmcid", "Patient Number", "case_id", "StudyInstanceUID", "MRN", "ID", "nhs_number", "Last Name"],
+)
 def test_a_patients_column_is_the_group(tmp_path, header):
     found = read(table(tmp_path, dx=LABELS, **{header: PATIENTS}, patient_age=[50, 60] * 6, hospital_id="112" * 4))
     assert (found["group"], found["id"]) == (PATIENTS, IMAGES)
+
+
+@pytest.mark.parametrize("header", ["Referring physician", "hospital_id", "scanner_id"])
+def test_a_doctor_or_a_source_is_no_group(tmp_path, header):
+    assert not read(table(tmp_path, dx=LABELS, **{header: PATIENTS})).has("group").any()
 
 
 def test_the_patient_comes_before_the_lesion(tmp_path):

@@ -100,8 +100,8 @@ def _score(trait: str, values: Texts, targets: np.ndarray, halves: np.ndarray, c
 def shortcut_problems(shortcuts: Sequence[Shortcut]) -> list[Problem]:
     """The strong shortcuts that a model could take: how the images are stored, and where they come from.
 
-    Size, area and aspect ratio are one problem. No model sees a column, and most follow from the class, as a
-    diagnosis code does.
+    Size, area and aspect ratio are one problem. Most other columns follow from the class, as a diagnosis code
+    does.
     """
     strong = [shortcut for shortcut in shortcuts if shortcut["strong"]]
     repeated_sizes = [shortcut for shortcut in strong if shortcut["trait"] in _SIZE_TRAITS][1:]

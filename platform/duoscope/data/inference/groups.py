@@ -15,6 +15,7 @@ from duoscope.data.inference.in_paths import file_names
 from duoscope.data.inference.in_paths.folder_levels import FolderRoles, PathRule
 from duoscope.data.inference.in_paths.folders import Draft
 from duoscope.data.inference.plan import Plan
+from duoscope.data.privacy.headers import header_kind
 from duoscope.data.sources.locating import Located
 from duoscope.data.sources.manifests import Manifest
 from duoscope.data.sources.paths import find_in_paths
@@ -32,6 +33,8 @@ _HEADER_TIERS = [
     re.compile(rf".*case{_ID}|(pmc|pubmed|pm|paper|article|publication){_ID}|pmc|doi"),
     re.compile(rf"(.*?)({'|'.join(vocabulary.PART_OF_PATIENT)}|report|scan){_ID}|accession|study|slide|video|uid"),
 ]
+#: Headers that look like a person's or a visit's number, and are more often something else.
+_NOT_PEOPLE = {"hospital", "hospitalid", "clinic", "clinicid", "unit", "insurance", "name"}
 
 
 def can_be_split(groups: Texts, labels: Texts, *, is_certain: bool) -> bool:
@@ -104,9 +107,11 @@ def _splittable_headers(grid: Grid, headers: Sequence[str], labels: Texts) -> It
 
 
 def _is_some_id(header: str) -> bool:
-    """Such as `Proband_ID`, or a column of a table without a header. A source's, a class's or a box's id is not."""
+    """Such as `eye_id`, `NHS number`, `Last Name`, or a column without a header. A source's or a class's is not."""
     words = words_of(header)
     other_things = vocabulary.SOURCE | vocabulary.LABEL | vocabulary.BATCH | vocabulary.CONTAINER | {"rad", "box"}
+    if header_kind(header) in ("personal", "number") and plain(header) not in _NOT_PEOPLE:
+        return (vocabulary.STAFF | (vocabulary.SOURCE - {"hospital"})).isdisjoint(words)
     return header.startswith(UNNAMED) or (words[-1:] == ["id"] and other_things.isdisjoint(words))
 
 

@@ -146,7 +146,8 @@ def _offer_other_labels(draft: Draft) -> None:
     is_settled = draft.items.collection.has("label").any() or plan.given.label_pattern or plan.is_unset("label")
     if is_settled or not plan.needs_labels:
         return
-    note = other_labels_note(draft.items.paths, draft.roles, has_labels=plan.data.label_pattern is not None)
+    finer = [pattern for pattern in draft.roles.finer_labels if pattern != plan.data.group_pattern]
+    note = other_labels_note(draft.items.paths, finer, has_labels=plan.data.label_pattern is not None)
     if note:
         plan.notes.append(note)
 

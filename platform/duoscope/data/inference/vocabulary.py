@@ -19,6 +19,11 @@ SOURCE = _words(
     "site center centre hospital clinic institution institute lab source dataset database cohort scanner device "
     "machine camera cam vendor manufacturer reader annotator rater operator"
 )
+#: People who see many patients.
+STAFF = _words(
+    "physician doctor dr clinician radiologist pathologist surgeon sonographer radiographer technician technologist "
+    "nurse referrer referring provider consultant attending gp examiner author user by arzt"
+)
 #: What precedes the number of a class: `grade2`, `BI-RADS 4`.
 NUMBERED_CLASS = _words(
     "class label category cat type subtype grade stage level score group cluster severity rads birads pirads tirads kl "

@@ -181,7 +181,7 @@ def _cautions(collection: Collection, shortcuts: Sequence[Shortcut]) -> list[str
     columns = harmless_columns(shortcuts)
     if columns:
         cautions.append(
-            f"These columns go with the class, which does no harm, as no model sees them: {', '.join(columns)}."
+            f"These columns go with the class, which does no harm unless a model is given them: {', '.join(columns)}."
         )
     return cautions
 

@@ -60,6 +60,9 @@ def name_rules(paths: Sequence[str], classes: Collection[str]) -> Iterator[PathR
     shared_start = _shared_start(names, classes)
     if shared_start:
         yield shared_start
+    shared_end = _shared_end(sample)
+    if shared_end:
+        yield shared_end
     first_word = r"^([^\W\d_]+(?:[ _-][^\W\d_]+)*)[ _-]*\d"
     words = _keys(first_word, sample)
     # Under the label's or another short list of words, the numbers only run on. Many words are people's names.
@@ -91,6 +94,20 @@ def _shared_start(names: Sequence[str], classes: Collection[str]) -> PathRule | 
     example = re.sub(r"\d", "#", next(name for name in names if re.match(pattern, name)))
     is_long = all(re.search(r"\d{4}", key) and not DATE.search(key) for key in keys)
     return PathRule(pattern, f"the start that file names share, as in {example}", is_certain=is_long)
+
+
+def _shared_end(names: Sequence[str]) -> PathRule | None:
+    """A code with letters and a long number, which files share after parts of their own, such as a tile's name."""
+    for skipped in range(1, 4):
+        before = rf"^(?:[^\W_]+[ _-]+){{{skipped}}}"
+        rests = [re.sub(before, "", name) for name in names if re.match(before, name)]
+        have_own_starts = 2 * len(_keys(f"({before})", names)) > len(names)
+        parts = _parts_in_start(rests) if have_own_starts and len(rests) > 0.9 * len(names) else None
+        for length in range(parts, _MOST_PARTS) if parts else ():
+            starts = _starts(rests, length)
+            if _repeats(starts) and all(re.search(r"[^\W\d_].*\d{4}", start) for start in starts):
+                return PathRule(rf"{before}(\D*{_start(length)})", "the code that file names share after their start")
+    return None
 
 
 def _pattern_of_families(families: dict[str, list[str]], classes: set[str]) -> str | None:

@@ -278,7 +278,7 @@ def _find_patients_below(roles: FolderRoles, level: _Level) -> None:
     for depth in range(1, max(map(len, level.folders))):
         names = {folder[depth] for folder in level.folders if len(folder) > depth}
         if folder_names.are_ids(names) or (depth == 1 and are_many and any(re.search(r"\d", name) for name in names)):
-            finding = "the numbered folders within the classes"
+            finding = "the patients' folders within the classes"
             roles.group = PathRule(level.capturing(depth=depth), finding, folder_names.are_surely_patients(names))
             roles.group_is_settled = depth == 1 and are_many
             return

@@ -80,7 +80,7 @@ def are_ids(names: Collection[str]) -> bool:
     """Whether they are the numbers or codes of patients, or of their studies, rather than the names of classes."""
     if len(names) < 2:
         return False
-    if are_named_as_patients(names):
+    if are_named_as_patients(names) or are_peoples_names(names):
         return True
     words = {_word_before_number(name) for name in names}
     if words <= vocabulary.PART_OF_PATIENT or (words == {"p"} and len(names) > 2):
@@ -95,6 +95,15 @@ def are_ids(names: Collection[str]) -> bool:
         return False
     has_three_digits = all(len(match[2]) >= 3 for match in numbered)
     return len(names) > _MOST_NUMBERED_CLASSES or (has_three_digits and len(names) >= 5)
+
+
+def are_peoples_names(names: Collection[str]) -> bool:
+    """Many folders such as `Doe_Jane`. So many diagnoses never all have just two capitalised words of their own."""
+    if len(names) < 8 or not all(re.fullmatch(r"[A-Z][a-z'-]+[ _,]+[A-Z][a-z'-]+", name) for name in names):
+        return False
+    words = Counter(word for name in names for word in words_of(name))
+    is_medical = any(re.search(r"(oma|itis|osis|pathy|emia|ism)$", word) for word in words)
+    return not is_medical and max(words.values()) <= len(names) / 3 and not _has_a_common_class(names)
 
 
 def _are_numbered_names(names: Collection[str]) -> bool:

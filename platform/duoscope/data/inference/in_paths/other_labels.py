@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from duoscope.config.jobs.base import as_option
 from duoscope.data.inference import vocabulary
-from duoscope.data.inference.in_paths.folder_levels import FolderRoles
 from duoscope.data.inference.in_tables.labels import describe_counts
 from duoscope.data.sources.finder import spread
 from duoscope.data.sources.paths import find_in_paths, is_split
@@ -21,14 +20,18 @@ _MOST_CLASSES = 20
 _MOST_PATHS = 20_000
 
 
-def other_labels_note(paths: Sequence[str | None], roles: FolderRoles, *, has_labels: bool) -> str | None:
-    """The other ways to take labels from the paths, each with its counts and its setting."""
+def other_labels_note(paths: Sequence[str | None], finer_levels: Sequence[str], *, has_labels: bool) -> str | None:
+    """The other ways to take labels from the paths, each with its counts and its setting.
+
+    Args:
+        finer_levels: The patterns of the folder levels that could be finer classes.
+    """
     present = list(filter(None, paths))
-    patterns = [*roles.finer_labels, _FOLDER_ENDING] if has_labels else [_FOLDER_ENDING, _FIRST_WORD, _LAST_PART]
+    patterns = [*finer_levels, _FOLDER_ENDING] if has_labels else [_FOLDER_ENDING, _FIRST_WORD, _LAST_PART]
     sample = spread(present, _MOST_PATHS)
     lines = []
     for pattern in patterns:
-        if _finds_classes(pattern, sample, is_a_level=pattern in roles.finer_labels):
+        if _finds_classes(pattern, sample, is_a_level=pattern in finer_levels):
             counts = Counter(filter(None, find_in_paths(pattern, present)))
             lines.append(f"  {describe_counts(dict(counts.most_common()))}: {as_option('data.label_pattern', pattern)}")
     if not lines:

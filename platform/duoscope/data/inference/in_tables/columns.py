@@ -104,7 +104,8 @@ def find_image_column(plan: Plan, manifest: Manifest) -> None:
         return
     naming = _likeliest(columns_naming_images(manifest.source, grid), documented)
     if len(naming) > 1 and not _name_the_same_files(manifest.source, grid, naming):
-        lines = [f"  {as_option('data.columns.image', choice)}" for choice in (naming, *naming)]
+        choices: list[str | list[str]] = [naming, *naming]
+        lines = [f"  {as_option('data.columns.image', choice)}" for choice in choices]
         opening = f"{grid.source}: several columns name images. Read an item for each, or choose one:"
         raise DuoscopeError("\n".join([opening, *lines]))
     if naming:
