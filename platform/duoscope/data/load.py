@@ -77,12 +77,8 @@ def read_planned(data: DataSettings, *, needs_labels: bool = True) -> tuple[Plan
 def _read(data: DataSettings, *, needs_labels: bool) -> tuple[Plan, Collection]:
     plan, collection = plan_and_read(data, needs_labels=needs_labels)
     if not len(collection):
-        is_filtered = data.include or data.exclude
-        raise DuoscopeError(
-            f"data.include and data.exclude leave no item of {data.path}."
-            if is_filtered
-            else f"{data.path} has a header but no rows."
-        )
+        reason = "data.include and data.exclude leave none" if plan.data.include or plan.data.exclude else "it is empty"
+        raise DuoscopeError(f"{data.path} has no items: {reason}.")
     if data.site:
         groups = pc.binary_join_element_wise(data.site, collection.table["group"], "/")
         collection = collection.with_column("group", groups)

@@ -189,9 +189,9 @@ def test_a_row_may_name_a_folder(tmp_path):
     assert (found["id"], found["label"], found["group"]) == (images, list("00110011"), list("00223355"))
 
 
-@pytest.mark.parametrize("line", ["{} {}", "{},{}"])
+@pytest.mark.parametrize("line", ["images/scan{}.png {}", "images/scan{}.png,{}", "scan{},{}", "scan{} {}"])
 def test_a_list_may_have_no_header(tmp_path, line):
-    lines = "\n".join(line.format(*row) for row in zip(IMAGES, LABELS, strict=True))
+    lines = "\n".join(line.format(*row) for row in enumerate(LABELS))
     assert read(tree(tmp_path, IMAGES, {"list.txt": lines}))["label"] == LABELS
 
 

@@ -34,8 +34,12 @@ class Manifest:
         self.source = source
         self.tables = [f"{source.root}/{name}" for name in data.manifest] if source.is_folder else [source.path]
         grids = [source.grid(table) for table in self.tables]
+        if not any(map(len, grids)):
+            raise DuoscopeError(f"{self.tables[0]} has a header but no rows.")
         if data.join:
             other = source.grid(str(data.join))
+            if not len(other):
+                raise DuoscopeError(f"{data.join} has a header but no rows.")
             grids = [joins.join(grid, other, data.join_on) for grid in grids]
         self._grids = grids
         self.grid = joins.stack(grids, source.path)

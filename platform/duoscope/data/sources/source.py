@@ -1,14 +1,17 @@
 """A collection's files. Each folder is listed once and each table is read once, however many steps look at them."""
 
 import posixpath
+import re
 from collections.abc import Callable
 from functools import cached_property
 
 from duoscope.config.jobs.base import DataSettings
-from duoscope.data.sources.finder import ImageFinder
+from duoscope.data.sources.finder import ImageFinder, parts_of
 from duoscope.data.sources.listing import Listing
 from duoscope.data.sources.paths import glob_matcher
+from duoscope.data.tables.delimited import header_as_first_row
 from duoscope.data.tables.grid import Grid
+from duoscope.data.tables.headers import known_headers, plain
 from duoscope.data.tables.read import read_grid
 from duoscope.errors import DuoscopeError
 from duoscope.storage import files
@@ -63,8 +66,17 @@ class Source:
 
     def grid(self, location: str) -> Grid:
         if location not in self._grids:
-            self._grids[location] = read_grid(location, HEADERS, self._chosen)
+            grid = read_grid(location, HEADERS, self._chosen)
+            self._grids[location] = header_as_first_row(grid) if self._has_no_header(grid) else grid
         return self._grids[location]
+
+    def _has_no_header(self, grid: Grid) -> bool:
+        """Whether what was taken for the header is a row, since it has the bare name of an image."""
+        known = set().union(*known_headers(HEADERS, {}))
+        if not known.isdisjoint(map(plain, grid.header)):
+            return False
+        codes = [cell for cell in grid.header if re.search(r"\d", cell) and not cell.isdecimal()]
+        return any(self.finder.files.ending_in(parts_of(code)[-1:]) for code in codes)
 
     def selected_images(self, data: DataSettings) -> list[str]:
         """The paths of the images that `data.include` and `data.exclude` leave."""

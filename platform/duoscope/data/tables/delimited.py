@@ -5,7 +5,10 @@ import io
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
 
 from duoscope.data.tables.grid import Grid, Row, grid_of_rows, value_counts
 from duoscope.data.tables.headers import find_header, find_header_by_shape, is_data, no_header
@@ -58,6 +61,15 @@ def read_delimited(path: str, content: bytes, known: set[str]) -> Grid:
     if not content.endswith((b"\n", b"\r", b'"')):
         _refuse_cut_cell(grid)
     return grid
+
+
+def header_as_first_row(grid: Grid) -> Grid:
+    """The grid of a file that turns out to have no header."""
+    pairs = zip(grid.header, grid.columns, strict=True)
+    columns = [pa.chunked_array([[cell], *column.chunks], pa.string()) for cell, column in pairs]
+    header = [f"{UNNAMED}{position}" for position in range(1, len(columns) + 1)]
+    first_number = grid.rows[0] - 1 if len(grid) else 1
+    return replace(grid, header=header, columns=columns, rows=np.insert(grid.rows, 0, first_number))
 
 
 def _find_dialect(path: str, start: str, known: set[str]) -> _Dialect:
