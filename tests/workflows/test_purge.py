@@ -177,6 +177,16 @@ def test_a_saved_dataframe_goes_only_if_it_has_the_patient(own_home, manifest):
     assert list((own_home / "tables").iterdir()) == of_others
 
 
+def test_another_models_dataframe_stays_though_it_has_the_same_number(own_home, tmp_path):
+    duoscope.build(
+        pa.Table.from_pylist(patient_rows(tmp_path / "others", seed=3, prefix="other")), "two", features="cld", **QUICK
+    )
+    purge([], [FIRST], ["clinic"])
+    assert len(list((own_home / "tables").iterdir())) == 1
+    purge([], [FIRST], ["two"])
+    assert list((own_home / "tables").iterdir()) == []
+
+
 def test_what_an_earlier_release_logged_and_reported_is_cleaned(own_home, manifest):
     """Up to 0.3.0, `evaluate --by mrn` wrote each value into the report and into the names of metrics."""
     run = Run.find(registry.resolve("clinic:1").run_id)

@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from duoscope.data.collection import DIGEST, Collection
+from duoscope.data.images.decode import split_frame
 from duoscope.data.images.image_file import content_digest
 from duoscope.data.privacy.pseudonyms import VARIABLE, group_pseudonyms, key_mark, keyed_hash, patient_key
 from duoscope.errors import DuoscopeError
@@ -147,8 +148,8 @@ def erased_rows(collection: Collection, models: Sequence[str] = ()) -> np.ndarra
     signs = {keyed_hash(f"model {model}", key) for model in models}
     for (group, _, mark), file in zip(rows, collection["image"], strict=True):
         signs.add(mark)
-        if group in doubtful:
-            signs.add(keyed_hash(f"file {file}", key))
+        if file and group in doubtful:
+            signs.add(keyed_hash(f"file {split_frame(file)[0]}", key))
 
     hashes: set[str] = set()
     for erasure in erasures:

@@ -54,14 +54,14 @@ class KnownItems:
         """Return the models, files and collections that have these items."""
         own = self.distinctive(items) or items
         contents = {item.content for item in own}
-        files = set()
+        files: set[str] = set()
         fellows = set()
         for _, catalogue in self.listings:
             listed = items_of(catalogue)
             if not own.isdisjoint(listed):
                 fellows.update(self.distinctive(listed))
                 paths = zip(listed, catalogue["path"].to_pylist(), strict=True)
-                files.update(path for item, path in paths if path and item in items)
+                files.update(split_frame(path)[0] for item, path in paths if path and item in items)
         models = [
             model
             for model, held in self.held.items()

@@ -72,7 +72,7 @@ def purge(
         cache_entries = _erase_cached(holdings, selection)
         runs = clean_runs(Redaction(selection.own_digests(), selection.ids(), selection.groups()), families)
         holdings.failed.update(runs.failed)
-        _remove_leftovers(holdings, selection, changed=plan["versions"])
+        _remove_leftovers(holdings, selection, families, changed=plan["versions"])
         _rewrite_models(holdings, selection, changed=plan["versions"])
         _erase_from_catalogues(holdings, selection)
     return {
@@ -114,6 +114,8 @@ class _Holdings:
     known: KnownItems = field(default_factory=KnownItems)
     #: The catalogue of each index, by the name of its version.
     indexes: dict[str, pa.Table] = field(default_factory=dict)
+    #: By the name of a job's data, the names of the models that were fitted on it.
+    made_from: dict[str, set[str]] = field(default_factory=dict)
     #: What the collection given as `--data` goes by.
     given: str | None = None
     failed: dict[str, str] = field(default_factory=dict)
@@ -140,6 +142,8 @@ class _Holdings:
 
     def add_model(self, stored: StoredModel) -> None:
         model = stored.open()
+        if model.job["name"] == stored.family:  # an index under another name has its classifier's job
+            self.made_from.setdefault(Path(model.job["data"]["path"]).name, set()).add(stored.family)
         held = self.known.held[stored.family]
         if model.indexed_items is not None:
             catalogue = catalogue_of(model.indexed_items)
@@ -174,13 +178,16 @@ def _plan(holdings: _Holdings, selection: Selection) -> tuple[PurgeResult, set[s
     """Return what a purge would do, and the names of the models that have met the items."""
     losses = {name: int(selection.rows(catalogue).sum()) for name, catalogue in holdings.indexes.items()}
     contents = selection.contents()
-    families = selection.models()
+    holders = selection.models()
+    families = set(holders)
     by_group = any(request.kind == "group" for request in selection.requests)
     fitted = []
     for stored in holdings.models:
         with holdings.attempting(stored.name):
             model = stored.open()
-            splits = set(model.splits.exposures([content] for content in contents)) - {None}
+            # A model that never read the items may still have somebody else's "No acute findings."
+            telling = contents if stored.family in holders else contents - holdings.known.common
+            splits = set(model.splits.exposures([content] for content in telling)) - {None}
             if splits:
                 families.add(stored.family)
             if not splits.isdisjoint(model.fitted_splits):
@@ -223,10 +230,12 @@ def _erase_cached(holdings: _Holdings, selection: Selection) -> int:
     return count
 
 
-def _remove_leftovers(holdings: _Holdings, selection: Selection, changed: dict[str, int]) -> None:
+def _remove_leftovers(holdings: _Holdings, selection: Selection, families: set[str], changed: dict[str, int]) -> None:
     """Remove what else may hold the items: downloads, deleted versions, half-written files and saved DataFrames."""
     unchanged = [stored for stored in holdings.models if stored.name not in changed]
-    tables = saved_tables_with(selection.ids(), selection.groups())
+    # An id such as 1 is in many tables. One that only other models were made from has other people.
+    of_others = {name for name, made in holdings.made_from.items() if made.isdisjoint(families)}
+    tables = [table for table in saved_tables_with(selection.ids(), selection.groups()) if table.name not in of_others]
     for path in [*stray_models(unchanged), *scratch(), *tables]:
         with holdings.attempting(str(path)):
             remove(path)
