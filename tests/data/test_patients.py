@@ -67,6 +67,8 @@ PAIRED = {
     "a placeholder among real ids": pairs(lambda p, _: {"patient": f"P{p}" if p < 7 else "ZZ", "study": f"s{p}"}),
     "a number among real ids": pairs(lambda p, _: {"patient": f"{p + 1}" if p < 7 else "99999", "study": f"s{p}"}),
     "one id with many names": pairs(lambda p, n: {"patient": "17", "person": f"name{p}\t", "study": f"s{n}"}),
+    "an id for each file, with folders": pairs(lambda p, n: {"patient": f"ANON{n}", "folder": f"f{p}"}),
+    "an id for each file, with studies": pairs(lambda p, n: {"patient": f"ANON{n}", "study": f"s{p}"}),
     "a constant name": pairs(lambda p, _: {"person": "doe john\t", "study": f"s{p}"}),
     "a study in two folders": pairs(lambda p, n: {"study": f"s{p}", "folder": f"f{n}"}),
     "an id that one file lacks": pairs(
@@ -98,6 +100,11 @@ def test_each_patient_is_one_group(case):
 def test_a_real_patient_with_many_visits_stays_whole(patients):
     rows = [{"patient": patient, "study": f"s{n}", "folder": f"f{n}"} for n, patient in enumerate(patients)]
     assert partition(groups_of(rows)) == partition(patients)
+
+
+def test_an_id_for_each_study_yields_to_the_patients_folders():
+    rows = [{"patient": f"ANON{n // 2}", "study": f"s{n // 2}", "folder": f"f{n // 4}"} for n in range(24)]
+    assert groups_of(rows) == [row["folder"] for row in rows]
 
 
 def test_one_patients_scans_keep_their_id_when_read_by_themselves():

@@ -196,7 +196,7 @@ def _with_groups(collection: Collection, rows: Sequence[_CheckedRow], site: str 
         for name, row in zip(groups.names, rows, strict=True)
     ]
     note = (
-        f"DICOM files whose patient id is blank, or is shared by different people: {groups.without_id:,}. "
+        f"DICOM files whose patient id is blank, or is not one for each person: {groups.without_id:,}. "
         "They are grouped by their folders and studies."
     )
     return collection.with_column("group", names), [note] if groups.without_id else []

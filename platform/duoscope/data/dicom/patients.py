@@ -92,7 +92,26 @@ def _placeholder_ids(rows: Sequence[_Row]) -> set[str]:
         if is_placeholder(patient) or len({row.header.person for row in own}) >= _FEWEST_NAMES:
             plain.add(patient)
     others = {patient: own for patient, own in by_id.items() if patient not in plain}
-    return plain | _overused(others, len({row.label for row in rows if row.label}))
+    return plain | _overused(others, len({row.label for row in rows if row.label})) | _made_afresh(others)
+
+
+def _made_afresh(by_id: dict[str, list[_Row]]) -> set[str]:
+    """The ids, if an anonymiser drew one for each file or study: none recurs, and folders or studies hold several."""
+    is_one_a_file = all(len(own) == 1 for own in by_id.values())
+    is_one_a_study = all(own[0].header.study and _count_visits(own) == 1 for own in by_id.values())
+    if not is_one_a_file and not is_one_a_study:
+        return set()
+    for kind in (_FOLDER, _STUDY):
+        holders = defaultdict(set)
+        for patient, own in by_id.items():
+            holders[dict(_links(own[0])).get(kind)].add(patient)
+        holders.pop(None, None)
+        sizes = [len(ids) for ids in holders.values()]
+        are_shared = len(sizes) >= _MANY and sum(size > 1 for size in sizes) >= len(sizes) / 4
+        # A folder of very many whole studies is more likely a kind of disease than a patient.
+        if are_shared and (is_one_a_file or median(sizes) <= _VERY_MANY):
+            return set().union(*holders.values())
+    return set()
 
 
 def _overused(by_id: dict[str, list[_Row]], class_count: int) -> set[str]:
