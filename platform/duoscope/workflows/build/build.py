@@ -157,6 +157,7 @@ def _assemble(
         features=FeatureSet.of(encoded.features.values()),
         ensemble=searched.ensemble if searched else None,
         ood_detector=encoded.ood_detector,
+        task=fitted.task if fitted else None,
     )
     out_of_fold = fitted.probabilities if fitted else {}
     return Pipeline(

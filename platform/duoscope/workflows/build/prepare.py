@@ -83,7 +83,9 @@ class BuildInputs:
     def key(self) -> str:
         """Changes with anything that could change the model, so that only the very same job resumes this one."""
         weights = [feature.encoding_key() or feature.extraction_key() for feature in self.features]
-        return fingerprint(self.job.model_dump(mode="json"), self.collection.fingerprint(), weights)
+        of_columns = [feature for feature in self.features if feature.part == "columns"]
+        values = [self.collection[column] for feature in of_columns for column in feature.columns]
+        return fingerprint(self.job.model_dump(mode="json"), self.collection.fingerprint(), weights, *values)
 
 
 def prepare_build(job: BuildJob, loaded: Collection | None = None) -> BuildInputs:
