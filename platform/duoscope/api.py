@@ -41,7 +41,7 @@ def train(data: Data, name: str, **settings: Any) -> TrainResult:
     return cast(TrainResult, run(None, kind="train", name=name, **_with_data(data, settings)))
 
 
-def tune(data: Data, name: str, space: str | Path, **settings: Any) -> TuneResult:
+def tune(data: Data, name: str, space: str | Path = "auto", **settings: Any) -> TuneResult:
     """Search a space of settings, and register the best: `tune("scans", "retina", "dual-stream-loss", trials=24)`."""
     return cast(TuneResult, run(None, kind="tune", name=name, space=str(space), **_with_data(data, settings)))
 

@@ -93,10 +93,14 @@ def tune(
     data: Data,
     name: Name,
     space: Annotated[
-        str, Option(help="A YAML file, or dual-stream-loss, inception-attributes, regularisation, svm or fusion.")
-    ],
+        str | None,
+        Option(
+            help="A YAML file, or dual-stream-loss, inception-attributes, regularisation, svm or fusion. "
+            "By default, a search of a network's encoder, size, rate and augmentation."
+        ),
+    ] = None,
     trials: Annotated[int | None, Option(help="How many trials; by default 24, or all of a grid.")] = None,
-    minutes: Annotated[float | None, Option(help="Start no trial after this long.")] = None,
+    minutes: Annotated[float | None, Option(help="The time to search for; 20 without a space.")] = None,
     topics: Topics = None,
     qrels: Qrels = None,
     skip_bad: SkipBad = False,
