@@ -13,7 +13,7 @@ PART_OF_PATIENT = _words(
     "series video vid clip sequence seq stack"
 )
 #: What precedes the number of a piece of a download.
-BATCH = _words("part batch shard chunk fold set subset disk disc cd dvd archive zip folder dir pack tar upload")
+BATCH = _words("part batch shard chunk fold set subset disk dvd archive zip folder dir pack tar upload")
 #: Where an image came from. Holding a whole one out would leave too little to split.
 SOURCE = _words(
     "site center centre hospital clinic institution institute lab source dataset database cohort scanner device "

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from duoscope.errors import DuoscopeError
 from duoscope.storage import files
 
 #: A column of text, which is null where a cell is empty.
@@ -55,7 +56,10 @@ def texts(cells: Iterable[str | None]) -> Texts:
         batch = list(itertools.islice(remaining, 16 * BATCH_ROWS))
         if not batch:
             return pa.chunked_array(chunks, pa.string())
-        chunks.append(pa.array(batch, pa.string()))
+        try:
+            chunks.append(pa.array(batch, pa.string()))
+        except UnicodeEncodeError as error:
+            raise DuoscopeError(f"{error.object!a} is not UTF-8. Rename or retype it.") from None
 
 
 def cells_of(column: Texts) -> Iterator[str | None]:

@@ -55,7 +55,8 @@ def _without_split(name: str) -> tuple[str, ...]:
 def are_batches(names: Collection[str]) -> bool:
     """Such as `images_part_1` and `images_part_2`, `jpeg` and `dicom`, or the shards `00000` and `00001`."""
     if all(map(is_container, names)):
-        return True
+        kinds = {word.removesuffix("s") for name in names for word in words_of(name)} & {"photo", "scan", "figure"}
+        return len(kinds) < 2  # `photo` beside `scan` is a class
     if all(name.isdecimal() and len(name) >= 5 for name in names):
         return sorted(map(int, names)) == list(range(len(names)))
     stems = {re.sub(r"\d+|(?<=[ _-])[A-Za-z]$", "", name) for name in names}
@@ -92,6 +93,8 @@ def are_ids(names: Collection[str]) -> bool:
         return len({re.sub(r"\D", "", name) or name for name in names}) > len(names) / 2
     numbered = list(filter(None, map(_NUMBERED.fullmatch, names)))
     if len(numbered) < 0.8 * len(names) or len({match[1] for match in numbered}) > 1:
+        return False
+    if set(names) == set(map(str, range(len(names)))):  # classes are numbered from 0, and patients seldom are
         return False
     has_three_digits = all(len(match[2]) >= 3 for match in numbered)
     return len(names) > _MOST_NUMBERED_CLASSES or (has_three_digits and len(names) >= 5)

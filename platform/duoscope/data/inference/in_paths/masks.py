@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from duoscope.data.images.decode import BadImage, Preprocessing, without_image_suffix
+from duoscope.data.images.decode import Preprocessing, open_frames, without_image_suffix
 from duoscope.data.inference import vocabulary
 from duoscope.data.inference.in_paths.folder_names import is_container
 from duoscope.data.inference.plan import Plan
@@ -16,11 +16,12 @@ from duoscope.data.sources.finder import spread
 from duoscope.data.sources.paths import glob_matcher, is_split
 from duoscope.data.sources.source import Source
 from duoscope.data.tables.headers import plain, words_of
+from duoscope.errors import DuoscopeError
 
 _WORDS = vocabulary.MASK | vocabulary.OVERLAY | vocabulary.MAYBE_MASK
-#: A mask word at the start or the end of a name, perhaps before a number: `7_mask`, `7_mask_2`, `mask_7`.
+#: A mask word at the start or the end of a name, perhaps before a number: `7_mask`, `7_mask_2`, `mask_7`, `mask`.
 _ALTERNATIVES = "|".join(sorted(_WORDS, key=len, reverse=True))
-_ENDING = re.compile(rf"(?i)(?:[ _.-]|(?<=\d))({_ALTERNATIVES})(?:[ _-]?\d{{1,2}})?$")
+_ENDING = re.compile(rf"(?i)(?:^|[ _.-]|(?<=\d))({_ALTERNATIVES})(?:[ _-]?\d{{1,2}})?$")
 _BEGINNING = re.compile(rf"(?i)^({_ALTERNATIVES})[ _-]")
 _PICTURES_OPENED = 5
 
@@ -73,7 +74,7 @@ def _has_negation(name: str, names: set[str]) -> bool:
 def _stem(path: str) -> str:
     """The name without what a mask or its image adds to it."""
     name = without_image_suffix(posixpath.basename(path))
-    return _BEGINNING.sub("", _ENDING.sub("", name)).casefold()
+    return _ENDING.sub("", _BEGINNING.sub("", name)).casefold()
 
 
 def _twins(masks: Sequence[str], images: Sequence[str]) -> list[tuple[str, str]]:
@@ -109,22 +110,23 @@ def _mask_names(source: Source, images: Sequence[str]) -> list[str]:
     others = []
     for path in images:
         name = without_image_suffix(path.rpartition("/")[2])
-        match = _ENDING.search(name) or _BEGINNING.match(name)
+        match = _BEGINNING.match(name) or _ENDING.search(name)
         if match is None:
             others.append(path)
         elif match.re is _BEGINNING:
             by_glob[f"{match[0]}*.*"].append(path)
         else:
-            numbered = "*" if match.end(1) < match.end() else ""
-            by_glob[f"*{name[match.start() : match.end(1)]}{numbered}.*"].append(path)
-    return [pattern for pattern, named in sorted(by_glob.items()) if _are_masks(source, pattern, named, others)]
+            numbered = re.sub(r"\d", "[0-9]", name[match.end(1) :])
+            start = "*" if match.start() else ""
+            by_glob[f"{start}{name[match.start() : match.end(1)]}{numbered}.*"].append(path)
+    return [pattern for pattern, named in sorted(by_glob.items()) if _are_masks(source, named, others)]
 
 
-def _are_masks(source: Source, pattern: str, named: Sequence[str], others: Sequence[str]) -> bool:
-    """A word such as `mask` needs images of the same names beside it. One such as `seg` needs flat pictures."""
-    beside = [mask for mask, image in _twins(named, others) if posixpath.dirname(mask) == posixpath.dirname(image)]
-    is_certain = not (vocabulary.MASK | vocabulary.OVERLAY).isdisjoint(words_of(pattern))
-    if is_certain and 2 * len(beside) >= len(named):
+def _are_masks(source: Source, named: Sequence[str], others: Sequence[str]) -> bool:
+    """They are if the `others` beside them have the same names, or if they alone are flat pictures."""
+    places = {(posixpath.dirname(path), _stem(path)) for path in others}
+    beside = sum((posixpath.dirname(path), _stem(path)) in places for path in named)
+    if 2 * beside >= len(named):
         return True
     return bool(others) and _are_flat(source, named) and not _are_flat(source, others)
 
@@ -133,8 +135,9 @@ def _are_flat(source: Source, paths: Sequence[str]) -> bool:
     """Whether a few of the pictures are nearly all a handful of flat colours, as masks are."""
     for path in spread(paths, _PICTURES_OPENED):
         try:
-            picture = Preprocessing().decode(source.location_of(path))
-        except BadImage:
+            frames = open_frames(source.location_of(path))
+            picture = Preprocessing().decode(frames[len(frames) // 2])
+        except DuoscopeError:
             return False
         shares = np.sort(picture.convert("L").histogram())[::-1] / (picture.width * picture.height)
         if shares[:6].sum() < 0.9:
