@@ -10,12 +10,12 @@ ROWS = Collection.of({"id": ["1", "2", "3"], "label": ["CNV", "DME", "DME"]}, "i
 
 def read(tmp_path, text):
     (path := tmp_path / "attributes.csv").write_text(text)
-    return read_attributes(path, ROWS, ["CNV", "DME"])
+    return read_attributes(path, ROWS, np.eye(2, dtype=bool)[ROWS.targets(["CNV", "DME"])])
 
 
 def test_the_shipped_table_has_26_attributes_and_healthy_each_with_its_source():
     classes = ["CNV", "DME", "DRUSEN", "NORMAL"]
-    found = read_attributes(None, Collection.of({"id": classes, "label": classes}, "it"), classes)
+    found = read_attributes(None, Collection.of({"id": classes, "label": classes}, "it"), np.eye(4, dtype=bool))
     assert (len(found.names), len(found.vectors)) == (27, 4)
     assert found.by_class[3].tolist() == [0] * 26 + [1]
     assert (SHIPPED.read_text().count(",paper,"), SHIPPED.read_text().count(",model-written,")) == (7, 20)

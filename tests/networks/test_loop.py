@@ -52,7 +52,9 @@ def test_resuming_from_any_checkpoint_ends_with_the_same_weights(tmp_path, monke
 def test_fine_tuning_changes_only_the_head_and_resumes_to_the_same_weights(tmp_path, augment):
     plan = small_plan(tmp_path, "pixel", epochs=2, checkpoint_seconds=0, augment=augment)
     memory = ClassMemory(np.eye(3, 16, dtype=np.float32), np.full((3, 16), 0.1, np.float32))
-    plan.parent = ParentKnowledge(memory, 1.5, known=np.array([True, True, False]), absent=np.zeros(3, bool))
+    plan.parent = ParentKnowledge(
+        memory, np.ones(3, np.float32), np.zeros(3, np.float32), np.arange(3) < 2, np.zeros(3, bool)
+    )
     events = Trainer(plan).run()
     next(event for event in events if isinstance(event, Checkpoint)).save(Folder(str(tmp_path)))
     *_, unbroken = events

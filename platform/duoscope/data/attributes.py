@@ -35,21 +35,31 @@ class Attributes:
     by_class: np.ndarray
 
 
-def read_attributes(path: str | Path | None, training: Collection, classes: list[str]) -> Attributes:
+def read_attributes(
+    path: str | Path | None, training: Collection, members: np.ndarray, *, by_image: bool = False
+) -> Attributes:
     """Read the attributes of the `training` rows. They give the label away, so no other row may get any.
 
     The table has an `attribute` column and one for each class; or a `label` or an `id` column and one for each
     attribute.
+
+    Args:
+        members: (n, m) whether each training row has each class.
+        by_image: Refuse a table by class, since a row's class does not say what its attributes are.
     """
     table = _AttributeTable.read(path)
+    if by_image and table.key != "id":
+        raise DuoscopeError(
+            f"{table.source} gives attributes by class, and an image here can have several findings or none. Give "
+            "--attributes a table with an `id` column and a row for each image, or train a model that needs none."
+        )
     owners = table.positions_of(training["id" if table.key == "id" else "label"])
     # Only the cells that some row needs are parsed, so a mistake in another's stops nothing.
     needed, which = np.unique(owners, return_inverse=True)
     values = np.array([table.vector(owner) for owner in needed], np.float32)[which]
 
     vectors, rows = np.unique(values, axis=0, return_inverse=True)
-    targets = training.targets(classes)
-    by_class = np.stack([values[targets == target].mean(axis=0) for target in range(len(classes))])
+    by_class = np.stack([values[own].mean(axis=0) for own in members.T])
     return Attributes(table.names, vectors, rows, by_class)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 from duoscope.tasks.multiclass import Multiclass
 
@@ -24,6 +25,7 @@ class Batch(NamedTuple):
 
     #: (n, c, h, w) scans from `network_input`; or (n, d) embeddings, in a stage whose encoder is frozen.
     inputs: Tensor
+    #: (n,) each row's class; or where a row can have several findings, (n, m) of 1, 0, and -1 for not known.
     targets: Tensor
     #: (k, a) the batch's distinct attribute vectors.
     attributes: Tensor
@@ -42,6 +44,11 @@ def keeping_priors(loss: ClassLoss) -> ClassLoss:
         return loss(logits.to(weights.dtype) + weights.log(), targets, weights)
 
     return adjusted
+
+
+def has_class(targets: Tensor, classes: int) -> Tensor:
+    """(n, m) whether each row has each class, from either form of a batch's targets."""
+    return targets == 1 if targets.ndim == 2 else functional.one_hot(targets, classes).bool()
 
 
 class Classification(nn.Module):

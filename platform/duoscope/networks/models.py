@@ -33,6 +33,8 @@ class NetworkKind(ABC):
     #: Whether `objective` trains just the encoder, of `latent` outputs, with an auxiliary module `decoder` that puts
     #: out `rebuilt_target`. The head then has a stage of its own.
     has_autoencoder: ClassVar[bool] = False
+    #: Whether an `objective` of its own takes the targets (n, m) of a multi-label task. The default one does.
+    objective_takes_findings: ClassVar[bool] = False
     #: The auxiliary linear layers that have one output a class. Fine-tuning moves these to the new classes.
     class_layers: ClassVar[tuple[str, ...]] = ()
 
@@ -53,6 +55,10 @@ class NetworkKind(ABC):
     ) -> nn.Module:
         """Make the first stage's loss, with the methods of `Classification`. `weights` (m,) are those of Eq. 6."""
         return Classification(nn.Sequential(network.encoder, network.head), weights, network.class_loss)
+
+    def learns_findings(self) -> bool:
+        """Whether it can be trained for a task in which a row may have several findings."""
+        return self.objective_takes_findings or type(self).objective is NetworkKind.objective
 
 
 def network_kind(name: str) -> NetworkKind:

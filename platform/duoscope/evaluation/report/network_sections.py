@@ -13,9 +13,11 @@ from duoscope.models.network import Network
 from duoscope.models.predictions import Predictions
 from duoscope.networks.models import ScanNetwork, network_input, rebuilt_target
 from duoscope.networks.training.checkpoint import Epoch
+from duoscope.tasks import Task
 
 _MOST_PICTURES = 12
 _MOST_POINTS = 2000
+_NO_FINDING = "no finding"
 
 
 def curves_section(history: Sequence[Epoch]) -> Section:
@@ -42,16 +44,20 @@ def curves_section(history: Sequence[Epoch]) -> Section:
 def latent_section(model: Network, rows: Collection, extracted: np.ndarray) -> Section:
     """Scatter plots of the embeddings in `extracted`, which is what the model's feature gives for `rows`."""
     points = _principal_components(model.feature.encode(extracted[:_MOST_POINTS]), 3)
-    targets = model.task.targets(rows)[:_MOST_POINTS]
-    by_class = [points[targets == target] for target in range(len(model.classes))]
+    strata = model.task.strata(model.task.targets(rows))[:_MOST_POINTS]
+    names = model.classes if model.task.exclusive else [*model.classes, _NO_FINDING]
+    by_class = [points[strata == stratum] for stratum in range(len(names))]
     figures: list[Figure] = []
     for component in (1, 2):
         with plot(figures, f"Components 1 and {component + 1}", (4.4, 3.4)) as axes:
             dots = [axes.scatter(own[:, 0], own[:, component], s=12, alpha=0.7) for own in by_class]
             axes.set(xticks=[], yticks=[])
             if len(dots) <= 10:
-                axes.legend(dots, model.classes, loc="center left", bbox_to_anchor=(1, 0.5))
-    return Section("Latent space", "The held-out rows' embeddings, on their principal components.", figures=figures)
+                axes.legend(dots, names, loc="center left", bbox_to_anchor=(1, 0.5))
+    text = "The held-out rows' embeddings, on their principal components."
+    if not model.task.exclusive:
+        text += " Each has the colour of its rarest finding."
+    return Section("Latent space", text, figures=figures)
 
 
 def _principal_components(vectors: np.ndarray, count: int) -> np.ndarray:
@@ -64,23 +70,32 @@ def _principal_components(vectors: np.ndarray, count: int) -> np.ndarray:
 def picture_sections(model: Network, rows: Collection, predictions: Predictions) -> list[Section]:
     """Heat maps of a few rows of each class, and of the most confident mistakes."""
     task = model.task
-    decisions = task.decide(predictions.probabilities)
-    confidences = predictions.probabilities.max(axis=1)
+    probabilities = predictions.probabilities
+    targets = task.targets(rows)
+    decisions = task.decide(probabilities)
+    truths = task.indicators(targets)
+    called = task.indicators(decisions) == 1
 
     def heat_maps(chosen: np.ndarray) -> list[Figure]:
         figures = []
-        for row, called in zip(chosen, task.labels(decisions[chosen]), strict=True):
+        for row in chosen:
             [item] = rows.table.slice(row, 1).to_pylist()
             source = model.picture(item["image"], item["id"])
+            answers = [f"{task.classes[one]} {probabilities[row, one]:.2f}" for one in np.flatnonzero(called[row])]
             remark = " (unfamiliar)" if predictions.unfamiliar[row] else ""
-            caption = f"{item['label']}, called {called} {confidences[row]:.2f}{remark}: {item['id']}"
+            truth = _true_label(task, truths[row], item["label"])
+            caption = f"{truth}, called {' and '.join(answers) or _NO_FINDING}{remark}: {item['id']}"
             panels = [source.image, with_heat(source.image, model.feature.heat_map(source))]
             figures.append(picture(panels, caption, item[DIGEST]))
         return figures
 
-    wrong = np.flatnonzero(~task.is_right(task.targets(rows), decisions))
-    worst = wrong[np.argsort(-confidences[wrong])][:_MOST_PICTURES]
-    mistakes = f"The most probable class is wrong in {len(wrong):,} of the rows. The most confident come first."
+    wrong = np.flatnonzero(~task.is_right(targets, decisions))
+    # How sure a mistake is: the probability of a class that was wrongly called, or 1 less that of one that was missed.
+    sureness = np.where(called, probabilities * (truths != 1), (1 - probabilities) * (truths == 1))
+    if task.exclusive:
+        sureness *= called
+    worst = wrong[np.argsort(-sureness[wrong].max(axis=1))][:_MOST_PICTURES]
+    mistakes = f"The best answer is wrong in {len(wrong):,} of the rows. The most confident mistakes come first."
     method = (
         "Where the network looked. Grad-CAM for a convolutional encoder, else the input's gradient. "
         "It is not a finding."
@@ -89,6 +104,13 @@ def picture_sections(model: Network, rows: Collection, predictions: Predictions)
         Section("Grad-CAM", method, figures=heat_maps(_examples(model, rows, 3))),
         Section("Worst mistakes", mistakes if len(wrong) else "None.", figures=heat_maps(worst)),
     ]
+
+
+def _true_label(task: Task, indicators: np.ndarray, cell: str) -> str:
+    """What a row has, from its `indicators` (m,). A single label may be one that the model has no class for."""
+    if task.exclusive:
+        return cell
+    return " and ".join(task.classes[position] for position in np.flatnonzero(indicators == 1)) or _NO_FINDING
 
 
 def reconstruction_section(model: Network, rows: Collection, attributes: Attributes | None) -> Section:
@@ -101,19 +123,21 @@ def reconstruction_section(model: Network, rows: Collection, attributes: Attribu
     decoder = network.aids["decoder"]
     by_class = attributes.by_class if attributes and "attribute_encoder" in network.aids else None
     examples = rows.take(_examples(model, rows, 1))
+    truths = model.task.indicators(model.task.targets(examples))
 
     figures = []
-    for item, target in zip(examples.table.to_pylist(), model.task.targets(examples), strict=True):
+    for item, truth in zip(examples.table.to_pylist(), truths, strict=True):
         pixels = model.feature.scans([model.picture(item["image"], item["id"])])
         scan = network_input(torch.from_numpy(pixels), architecture)
         original = rebuilt_target(scan, architecture)
         panels = [original, decoder(network.encoder(scan))]
         if by_class is not None:
-            panels.append(decoder(network.aids["attribute_encoder"](torch.tensor(by_class[target]))))
+            vector = torch.tensor(by_class[truth == 1].mean(axis=0))
+            panels.append(decoder(network.aids["attribute_encoder"](vector)))
         black = float(original.min())
         white = float(original.quantile(0.995))
         images = [as_image(panel.view(architecture.rebuilt_shape).numpy(), black, white) for panel in panels]
-        figures.append(picture(images, item["label"], item[DIGEST]))
+        figures.append(picture(images, _true_label(model.task, truth, item["label"]), item[DIGEST]))
 
     text = "A held-out scan, then its reconstruction"
     if by_class is not None:
@@ -123,10 +147,10 @@ def reconstruction_section(model: Network, rows: Collection, attributes: Attribu
 
 def _examples(model: Network, rows: Collection, each: int) -> np.ndarray:
     """The positions of `each` rows of every class. They are spread out, since neighbours are often one patient's."""
-    targets = model.task.targets(rows)
+    strata = model.task.strata(model.task.targets(rows))
     chosen = []
-    for target in range(len(model.classes)):
-        own = np.flatnonzero(targets == target)
+    for stratum in range(len(model.classes)):
+        own = np.flatnonzero(strata == stratum)
         stride = max(len(own) // each, 1)
         chosen.append(own[::stride][:each])
     return np.concatenate(chosen)[:_MOST_PICTURES]

@@ -20,6 +20,7 @@ class InceptionAttributes(Inception):
     """The same network, with an auxiliary MLP that classifies the attributes and guides it."""
 
     uses_attributes = True
+    objective_takes_findings = True
     class_layers = ("guide.2",)
 
     def aids(self, architecture: Architecture) -> dict[str, nn.Module]:
@@ -44,9 +45,7 @@ class PositiveCongruence(Classification):
         guided = self.guide(batch.attributes)[batch.which].to(self.weights.dtype)
         image_loss = self.class_loss(logits, batch.targets, self.weights)
         attribute_loss = self.class_loss(guided, batch.targets, self.weights)
-        # Eq. 8: where the guide is right, the image's logits are drawn towards its own.
-        guide_is_right = guided.argmax(dim=1) == batch.targets
-        congruence = guide_is_right * (logits - guided.detach()).square().sum(dim=1) / 2
+        congruence = _congruence(logits, guided.detach(), batch.targets)
         terms = {
             "loss": image_loss + attribute_loss + self.congruence_weight * congruence,  # Eq. 7
             "class_image": image_loss,
@@ -54,3 +53,12 @@ class PositiveCongruence(Classification):
             "congruence": congruence,
         }
         return terms, logits
+
+
+def _congruence(logits: Tensor, guided: Tensor, targets: Tensor) -> Tensor:
+    """(n,) Eq. 8: where the guide is right, the image's logits (n, m) are drawn towards the guide's."""
+    halved_squares = (logits - guided).square() / 2
+    if targets.ndim == 2:
+        # Each finding is a classifier of its own, and like the loss this takes their mean. An unknown is never right.
+        return (halved_squares * ((guided > 0).to(targets.dtype) == targets)).mean(dim=1)
+    return (guided.argmax(dim=1) == targets) * halved_squares.sum(dim=1)

@@ -20,6 +20,7 @@ class SingleStream(NetworkKind):
     """An autoencoder of the image alone."""
 
     has_autoencoder = True
+    objective_takes_findings = True
 
     def build(self, architecture: Architecture) -> tuple[nn.Sequential, nn.Sequential]:
         if architecture.encoder:
@@ -112,7 +113,7 @@ class CrossReconstruction(Reconstruction):
 
         # Eq. 3: an image should lie nearer its own class's attributes than any other's.
         distances = vector_norm(latents.to(attributes.dtype)[:, None] - self.attribute_encoder(self.by_class), dim=2)
-        latent = functional.cross_entropy(-distances, batch.targets, reduction="none")
+        latent = functional.cross_entropy(-distances, _latent_targets(batch.targets), reduction="none")
 
         recon = recon_image + recon_attributes
         cross = cross_image + cross_attributes
@@ -125,3 +126,11 @@ class CrossReconstruction(Reconstruction):
             "latent": latent,
         }
         return terms, latents
+
+
+def _latent_targets(targets: Tensor) -> Tensor:
+    """In Eq. 3, a row with several findings belongs to each in equal shares, and a row with none adds nothing."""
+    if targets.ndim == 1:
+        return targets
+    present = (targets == 1).float()
+    return present / present.sum(dim=1, keepdim=True).clamp_min(1)

@@ -48,13 +48,19 @@ class BatchLoader:
         for rows, stored in zip(batches, self._read(list(batches)), strict=True):
             yield rows, self._inputs(stored)
 
-    def shuffled(self, stage: Stage, seed: int, start: int = 0) -> Iterator[Batch]:
-        """Yield this worker's share of each batch of one epoch, from the batch number `start`."""
+    def shuffled(self, stage: Stage, seed: int, start: int = 0, stand_ins: Tensor | None = None) -> Iterator[Batch]:
+        """Yield this worker's share of each batch of one epoch, from the batch number `start`.
+
+        Args:
+            stand_ins: (n,) the row to use in each row's place. See `Bags`.
+        """
         random = torch.Generator().manual_seed(seed)
         wanted = stage.steps * stage.batch
         passes = -(-wanted // len(self.rows))
         order = torch.cat([torch.randperm(len(self.rows), generator=random) for _ in range(passes)])
         order = order[:wanted].view(stage.steps, stage.batch)
+        if stand_ins is not None:
+            order = stand_ins.cpu()[order]
         draws = torch.rand(stage.steps, stage.batch, DRAWS, generator=random)
 
         batches = [self.worker_group.share(rows) for rows in order[start:]]

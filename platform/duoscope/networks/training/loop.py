@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import cast
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
@@ -28,8 +29,9 @@ from duoscope.storage.vector_cache import VectorCache
 
 #: Between these steps the workers do not wait for one another's losses, nor the CPU for the GPU.
 _STEPS_BETWEEN_CHECKS = 20
-#: Among an epoch's totals, the one that is no term of the loss.
+# An epoch's totals also carry these, which are no terms of the loss.
 _MOMENTS = "moments"
+_STAND_INS = "stand_ins"
 
 
 class Trainer:
@@ -113,8 +115,10 @@ class Trainer:
         finished_epochs, first_batch = divmod(position.step, stage.steps)
         seed = seed_of(self.plan.seed, position.stage, finished_epochs)
         own_sums: Tensors = defaultdict(lambda: torch.zeros(()))
+        if finished_epochs and not first_batch:
+            self._choose_witnesses(stage)
         stage.objective.train()
-        for batch in self.train.shuffled(stage, seed, first_batch):
+        for batch in self.train.shuffled(stage, seed, first_batch, self._totals.get(_STAND_INS)):
             for name, value in self.step(stage, batch).items():
                 own_sums[name] = own_sums[name] + value
             position.step += 1
@@ -127,6 +131,13 @@ class Trainer:
                 self._require_finite(float(self._totals["loss"]), stage)
                 if not epoch_is_over and self._checkpoint_is_due():
                     yield self._checkpoint()
+
+    def _choose_witnesses(self, stage: Stage) -> None:
+        """Have each volume be learned, for one epoch, from the frames that now seem most to show its label."""
+        bags = self.plan.train.bags
+        if bags and not stage.gives_latents:
+            _, logits = self._evaluate(stage, self.train)
+            self._totals[_STAND_INS] = torch.from_numpy(bags.stand_ins(self.plan.task.probabilities(logits)))
 
     def step(self, stage: Stage, batch: Batch) -> Tensors:
         """Make one update. Returns each term of the loss, summed over this worker's rows."""
@@ -160,12 +171,13 @@ class Trainer:
             self._best = {key: value.clone() for key, value in stage.objective.state_dict().items()}
 
         rows = stage.steps * stage.batch
+        sums = {name: total for name, total in self._totals.items() if name not in (_MOMENTS, _STAND_INS)}
         epoch = Epoch(
             stage=stage.name,
             epoch=number,
             workers=self.worker_group.size,
             device=self.worker_group.device.type,
-            train={name: float(total) / rows for name, total in self._totals.items() if name != _MOMENTS},
+            train={name: float(total) / rows for name, total in sums.items()},
             val=val,
             kept=kept,
         )
@@ -173,28 +185,33 @@ class Trainer:
         self._totals = {}
         return epoch
 
-    @torch.no_grad()
     def validate(self, stage: Stage) -> dict[str, float]:
-        """The mean loss and the task's scores on the val rows. For an autoencoder, a probe of its latents answers."""
+        """The mean loss and the task's scores on the val rows. A volume is judged by its witnesses."""
+        task = self.plan.task
+        val = self.plan.val
+        losses, logits = self._evaluate(stage, self.val)
+        self._require_finite(float(losses.sum()), stage)
+        probabilities = task.probabilities(logits)
+        rows = val.bags.stand_ins(probabilities) if val.bags else np.arange(len(val))
+        scores = task.score(val.targets[rows], probabilities[rows])
+        return {"loss": float(losses[rows].mean()), **scores, "rows": len(val)}
+
+    @torch.no_grad()
+    def _evaluate(self, stage: Stage, loader: BatchLoader) -> tuple[np.ndarray, np.ndarray]:
+        """Every row's loss (n,) and logits (n, m), on all the workers. An autoencoder's logits are a probe's."""
         workers = self.worker_group
         objective = cast(Classification, stage.objective.eval())
         workers.broadcast_buffers(objective)
         probe = fit_probe(self._totals[_MOMENTS]) if stage.gives_latents else None
 
-        count = len(self.plan.val)
-        own_loss = torch.zeros((), dtype=torch.float64, device=workers.device)
-        logits = own_loss.new_zeros(count, self.plan.architecture.classes)
-        for rows, inputs in self.val.in_order(stage.batch):
+        losses = torch.zeros(len(loader.rows), dtype=torch.float64, device=workers.device)
+        logits = losses.new_zeros(len(loader.rows), self.plan.architecture.classes)
+        for rows, inputs in loader.in_order(stage.batch):
             with self._autocast():
-                losses, outputs = objective.validate(inputs, self.val.targets[rows])
-            own_loss += losses.sum()
+                batch_losses, outputs = objective.validate(inputs, loader.targets[rows])
+            losses[rows] = batch_losses.double()
             logits[rows] = outputs.double() if probe is None else probe_scores(outputs, probe)
-        loss = float(workers.sum(own_loss)) / count
-        self._require_finite(loss, stage)
-
-        task = self.plan.task
-        decisions = task.decide(task.probabilities(workers.sum(logits).cpu().numpy()))
-        return {"loss": loss, **task.scores(self.plan.val.targets, decisions), "rows": count}
+        return workers.sum(losses).cpu().numpy(), workers.sum(logits).cpu().numpy()
 
     def _end_stage(self, stage: Stage) -> None:
         """Go back to the stage's best weights, and move on to the next stage."""

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from duoscope.config.jobs.train import LoopSettings, LossSettings
 from duoscope.data.attributes import Attributes
+from duoscope.data.bags import Bags
 from duoscope.networks.architecture import Architecture
 from duoscope.networks.losses import Classification, keeping_priors
 from duoscope.networks.models import ScanNetwork, network_kind
-from duoscope.networks.training.rehearsal import ParentKnowledge, Rehearsal
+from duoscope.networks.training.rehearsal import ClassRehearsal, FindingRehearsal, ParentKnowledge
 from duoscope.storage.job_storage import Folder
 from duoscope.storage.model_format import Arrays, fingerprint
 from duoscope.tasks.base import Task
@@ -25,13 +26,20 @@ _FEWEST_HEAD_STEPS = 40
 
 @dataclass
 class Rows:
-    """(n,) each: the images' digests in the cache, and their targets."""
+    """The n images' digests in the cache, and their targets in the form that the task gives."""
 
     digests: np.ndarray
     targets: np.ndarray
+    #: The volumes among them whose label may be true of only a few frames.
+    bags: Bags | None = None
 
     def __len__(self) -> int:
         return len(self.targets)
+
+    def arrays(self) -> list[np.ndarray]:
+        """All of it, for a fingerprint."""
+        bags = [self.bags.numbers, self.bags.healthy] if self.bags else []
+        return [self.digests, self.targets, *bags]
 
 
 @dataclass
@@ -81,13 +89,13 @@ class Plan:
     def fingerprint(self) -> str:
         """Changes with anything that could change the trained weights."""
         settings = vars(self.architecture), self.loss.model_dump(), self.loop.model_dump(), self.seed, self.cache.name
-        arrays = [self.train.digests, self.train.targets, self.val.digests, self.val.targets]
+        arrays = self.train.arrays() + self.val.arrays()
         if self.attributes:
             arrays += [self.attributes.vectors, self.attributes.rows]
         arrays += [self.initial[key] for key in sorted(self.initial)]
         if self.parent:
-            arrays += self.parent.arrays()
-        return fingerprint(settings, *arrays)
+            arrays += self.parent.arrays().values()
+        return fingerprint(settings, self.task.name, *arrays)
 
     def network(self) -> ScanNetwork:
         """Make the network as training begins: seeded, and with each of the initial weights that fits it."""
@@ -144,7 +152,8 @@ class Plan:
     def _fine_tuning_stage(self, network: ScanNetwork, weights: Tensor, parent: ParentKnowledge) -> Stage:
         # Without augmentation an image's embedding never changes, so the encoder need only run once.
         reads_embeddings = not self.loop.augment
-        stage = self._main_stage("classifier", Rehearsal(network, weights, parent, reads_embeddings))
+        rehearsal = ClassRehearsal if self.task.exclusive else FindingRehearsal
+        stage = self._main_stage("classifier", rehearsal(network, weights, parent, reads_embeddings))
         stage.steps = max(stage.steps, _FEWEST_HEAD_STEPS)
         stage.reads_embeddings = reads_embeddings
         # A site's few val rows say little of the site, and nothing of what is being kept.

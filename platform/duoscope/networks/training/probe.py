@@ -7,11 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from duoscope.networks.losses import has_class
+
 
 def probe_moments(latents: Tensor, targets: Tensor, classes: int) -> Tensor:
-    """(d + 1, d + 1 + m) the products [Z'Z | Z'Y], for Z the `latents` (n, d) with a column of ones, and one-hot Y."""
+    """(d + 1, d + 1 + m) the products [Z'Z | Z'Y], for Z the `latents` (n, d) with a column of ones.
+
+    Y is 1 where a row has a class.
+    """
     inputs = _with_ones(latents)
-    return inputs.T @ torch.cat([inputs, functional.one_hot(targets, classes)], dim=1)
+    return inputs.T @ torch.cat([inputs, has_class(targets, classes)], dim=1)
 
 
 def fit_probe(moments: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ embeddings drawn from a summary of the old ones, and must answer those as the pa
 
 import copy
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Self
 
@@ -38,9 +39,9 @@ class ClassMemory:
     deviations: np.ndarray
 
     @classmethod
-    def fit(cls, embeddings: np.ndarray, targets: np.ndarray) -> Self:
-        """From `embeddings` (n, d) and their `targets` (n,)."""
-        classes = [embeddings[targets == target] for target in np.unique(targets)]
+    def fit(cls, embeddings: np.ndarray, strata: np.ndarray) -> Self:
+        """From `embeddings` (n, d), and one class (n,) for each."""
+        classes = [embeddings[strata == stratum] for stratum in np.unique(strata)]
         return cls(np.stack([own.mean(axis=0) for own in classes]), np.stack([own.std(axis=0) for own in classes]))
 
     @classmethod
@@ -79,26 +80,32 @@ class ClassMemory:
 
 @dataclass
 class ParentKnowledge:
-    """What fine-tuning keeps of the network that it starts from. The masks are over the new network's m classes."""
+    """What fine-tuning keeps of the network that it starts from. The arrays are (m,), for the new network's classes."""
 
     memory: ClassMemory
-    temperature: float
-    #: (m,) the classes that the parent has.
+    #: The parent's calibration: a calibrated logit is `slope * logit + offset`.
+    slopes: np.ndarray
+    offsets: np.ndarray
+    #: The classes that the parent has.
     known: np.ndarray
-    #: (m,) the classes that no new training row has.
+    #: The classes that no new training row has.
     absent: np.ndarray
 
-    def arrays(self) -> list[np.ndarray]:
-        """All of it, for a fingerprint."""
-        return [self.memory.means, self.memory.deviations, np.array([self.temperature]), self.known, self.absent]
+    def arrays(self) -> Arrays:
+        """All of it, by name."""
+        own = {"slopes": self.slopes, "offsets": self.offsets, "known": self.known, "absent": self.absent}
+        return vars(self.memory) | own
 
 
-class Rehearsal(nn.Module):
+class Rehearsal(nn.Module, ABC):
     """The objective that fine-tunes a network's head, which must still be the parent's when this is made."""
 
     weights: Tensor
+    # The arrays of `ParentKnowledge`.
     means: Tensor
     deviations: Tensor
+    slopes: Tensor
+    offsets: Tensor
     known: Tensor
     absent: Tensor
 
@@ -108,10 +115,9 @@ class Rehearsal(nn.Module):
         self.head = network.head
         self.parent_head = copy.deepcopy(network.head).requires_grad_(False)
         self.dropout = network.architecture.dropout
-        self.temperature = parent.temperature
         self.class_loss = network.class_loss
         self.register_buffer("weights", weights, persistent=False)
-        for name, values in (vars(parent.memory) | {"known": parent.known, "absent": parent.absent}).items():
+        for name, values in parent.arrays().items():
             self.register_buffer(name, torch.tensor(values), persistent=False)
 
     def train(self, mode: bool = True) -> Self:
@@ -120,38 +126,66 @@ class Rehearsal(nn.Module):
 
     def forward(self, batch: Batch) -> tuple[Terms, Tensor]:
         embeddings = functional.dropout(self.encoder(batch.inputs), self.dropout)
-        logits = self._logits(embeddings)
-        new_rows = self.class_loss(self._sparing_absent_classes(logits, batch.targets), batch.targets, self.weights)
-        rehearsal = self._rehearse(len(logits) * _REHEARSED_PER_ROW).view(len(logits), -1).mean(dim=1)
+        logits = self._calibrated(self.head(embeddings))
+        new_rows = self.loss_on_new_rows(logits, batch.targets)
+
+        remembered = self._draw_from_memory(len(logits) * _REHEARSED_PER_ROW)
+        changes = self.change(self._calibrated(self.head(remembered)), self._calibrated(self.parent_head(remembered)))
+        rehearsal = changes.view(len(logits), -1).mean(dim=1)
         return {"loss": new_rows + rehearsal, "new_rows": new_rows, "rehearsal": rehearsal}, logits
 
     def validate(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        logits = self._logits(self.encoder(inputs))
-        return self.class_loss(logits, targets, self.weights), logits
+        logits = self.head(self.encoder(inputs))
+        return self.class_loss(self._calibrated(logits), targets, self.weights), logits
 
-    def _logits(self, embeddings: Tensor) -> Tensor:
-        """At the parent's temperature, so that training keeps the scale which that was fitted to."""
-        return self.head(embeddings).float() / self.temperature
+    @abstractmethod
+    def loss_on_new_rows(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """(n,) from calibrated `logits` (n, m)."""
 
-    def _sparing_absent_classes(self, logits: Tensor, targets: Tensor) -> Tensor:
+    @abstractmethod
+    def change(self, logits: Tensor, parent_logits: Tensor) -> Tensor:
+        """(n,) how far the head's answers are from the parent's, to which a new class never applies."""
+
+    def _calibrated(self, logits: Tensor) -> Tensor:
+        """Training works on the parent's calibrated scale, so that its calibration still holds afterwards."""
+        return logits.float() * self.slopes + self.offsets
+
+    def _draw_from_memory(self, count: int) -> Tensor:
+        """(count, d) embeddings such as the parent was trained on."""
+        drawn = torch.randint(len(self.means), (count,), device=self.means.device)
+        deviations = self.deviations[drawn]
+        return self.means[drawn] + deviations * torch.randn_like(deviations)
+
+
+class ClassRehearsal(Rehearsal):
+    """For a task whose classes compete in one softmax."""
+
+    def loss_on_new_rows(self, logits: Tensor, targets: Tensor) -> Tensor:
         """The new rows are no evidence against a class that they lack.
 
         Its logit is never pushed down. It is in the softmax only while a row's own class has yet to beat it.
         """
         own = logits.gather(1, targets[:, None])
         rivals = logits.detach().masked_fill(logits < own - _MARGIN, _LEFT_OUT)
-        return torch.where(self.absent, rivals, logits)
+        return self.class_loss(torch.where(self.absent, rivals, logits), targets, self.weights)
 
-    def _rehearse(self, count: int) -> Tensor:
-        """(count,) how far the head's answers are from the parent's, on embeddings drawn from the memory."""
-        drawn = torch.randint(len(self.means), (count,), device=self.means.device)
-        deviations = self.deviations[drawn]
-        embeddings = self.means[drawn] + deviations * torch.randn_like(deviations)
-        logits = self._logits(embeddings)
-        parent_logits = self.parent_head(embeddings).float() / self.temperature
-
+    def change(self, logits: Tensor, parent_logits: Tensor) -> Tensor:
         parent_answers = parent_logits.masked_fill(~self.known, _LEFT_OUT).softmax(dim=1)
         disagreement = functional.kl_div(logits.log_softmax(dim=1), parent_answers, reduction="none").sum(dim=1)
         # A change that all the classes share alters no probability, so only the changes' variance counts.
         drift = (logits - parent_logits)[:, self.known].var(dim=1, correction=0)
         return disagreement + _DRIFT_WEIGHT * drift
+
+
+class FindingRehearsal(Rehearsal):
+    """For a task whose findings stand alone. One that the new data does not list is unknown in its targets."""
+
+    def loss_on_new_rows(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """Without class weights, which would shift the calibration that is being kept."""
+        return self.class_loss(logits, targets, torch.ones_like(self.weights))
+
+    def change(self, logits: Tensor, parent_logits: Tensor) -> Tensor:
+        parent_answers = parent_logits.sigmoid() * self.known
+        disagreement = functional.binary_cross_entropy_with_logits(logits, parent_answers, reduction="none")
+        drift = (logits - parent_logits).square() * self.known
+        return (disagreement + _DRIFT_WEIGHT * drift).mean(dim=1)

@@ -1,4 +1,4 @@
-"""From trained weights to a model: its temperature, what is familiar to it, and a memory of its classes.
+"""From trained weights to a model: its calibration, what is familiar to it, and a memory of its classes.
 
 All of it is fitted on train and val rows.
 """
@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from duoscope.classify.calibration import fit_temperature
 from duoscope.classify.ood import NoveltyScorer
 from duoscope.cluster.executors.extract import extract_all, fill_cache
 from duoscope.data.collection import Collection
@@ -21,11 +20,12 @@ from duoscope.models.network import Network
 from duoscope.networks.architecture import AUXILIARY_PREFIX
 from duoscope.networks.new_site import with_new_site
 from duoscope.networks.training.checkpoint import Checkpoint
-from duoscope.networks.training.rehearsal import ClassMemory
+from duoscope.networks.training.rehearsal import ClassMemory, ParentKnowledge
+from duoscope.tasks.base import UNKNOWN, Task
 from duoscope.workflows.train.prepare import PreparedTraining, TrainingData
-from duoscope.workflows.train.sampling import sample_each_class, sample_rows
+from duoscope.workflows.train.sampling import ClassSample, sample_each_class, sample_rows, sample_volumes_of_each_class
 
-#: With fewer val rows than this, a fine-tuned network keeps its parent's temperature.
+#: With fewer val rows than this, a fine-tuned network keeps its parent's calibration.
 FEWEST_ROWS_TO_RECALIBRATE = 100
 _MOST_VAL_ROWS = 5000
 
@@ -38,15 +38,17 @@ def calibrate(data: TrainingData, prepared: PreparedTraining, trained: Checkpoin
     feature = NetworkFeature("network/trained", vars(prepared.plan.architecture), predicting)
 
     calibration = _Calibration(data, feature)
+    task, temperature = calibration.task_and_temperature(prepared.plan.parent)
     memory = calibration.class_memory()
     if prepared.plan.parent:
         memory = prepared.plan.parent.memory.joined(memory)
     return Network(
         job=prepared.job.model_dump(mode="json"),
         preprocessing=data.preprocessing,
-        classes=data.classes,
+        classes=task.classes,
+        task=task,
         feature=feature,
-        temperature=calibration.temperature(),
+        temperature=temperature,
         familiarity=calibration.familiarity(),
         structure_floor=calibration.structure_floor(),
         splits=lambda: data.splits,
@@ -61,12 +63,19 @@ class _Calibration:
     data: TrainingData
     feature: NetworkFeature
 
-    def temperature(self) -> float:
+    def task_and_temperature(self, knowledge: ParentKnowledge | None) -> tuple[Task, float]:
+        """The way from logits to decisions. A few val rows change nothing of it that a parent has fitted."""
+        task = self.data.task
+        val = sample_rows(self._telling_rows(self.data.val, _MOST_VAL_ROWS), _MOST_VAL_ROWS)
+        logits = self.feature.logits(self._extract(val))
+        targets = task.targets(val)
         parent = self.data.kept_parent
-        if parent and len(self.data.val) < FEWEST_ROWS_TO_RECALIBRATE:
-            return parent.temperature
-        val = sample_rows(self.data.val, _MOST_VAL_ROWS)
-        return fit_temperature(self.feature.logits(self._extract(val)), self.data.task.targets(val))
+        if parent is None or knowledge is None or len(val) >= FEWEST_ROWS_TO_RECALIBRATE:
+            return task.calibrated(logits, targets)
+        if task.exclusive:
+            return task, parent.temperature
+        # Findings are calibrated one by one, so a new one can be fitted while the parent's are left alone.
+        return task.calibrated(logits, np.where(knowledge.known, UNKNOWN, targets))
 
     def familiarity(self) -> NoveltyScorer:
         parent = self.data.kept_parent
@@ -88,27 +97,41 @@ class _Calibration:
     def _extended_familiarity(self, inherited: NoveltyScorer) -> NoveltyScorer:
         """The encoder was frozen, so the parent's scorer still holds, and only the new site has to be added."""
         collection = self.data.collection
-        rows = self._class_sample(collection.where(collection.in_split("train") | collection.in_split("val")), 400)
-        return with_new_site(inherited, self._signatures(rows), self.data.task.targets(rows), leakage_groups(rows))
+        rows, strata = self._class_sample(collection.where(~collection.in_split("test")), 400)
+        return with_new_site(inherited, self._signatures(rows), strata, leakage_groups(rows))
 
     def class_memory(self) -> ClassMemory:
         """What a later fine-tuning rehearses in place of these training images."""
-        rows = self._class_sample(self.data.train, 200)
-        return ClassMemory.fit(self.feature.embeddings(self._extract(rows)), self.data.task.targets(rows))
+        rows, strata = self._class_sample(self._telling_rows(self.data.train, 1000), 200)
+        return ClassMemory.fit(self.feature.embeddings(self._extract(rows)), strata)
 
     def structure_floor(self) -> StructureFloor:
         """How plain a picture may be before it counts as blank."""
-        rows = self._class_sample(self.data.train, 200)
+        rows, strata = self._class_sample(self.data.train, 200)
         extraction = Extraction(rows, [self.feature], self.data.preprocessing)
         fill_cache(extraction)
-        floor = StructureFloor.fit(extraction.structure(), self.data.task.targets(rows))
+        floor = StructureFloor.fit(extraction.structure(), strata)
         inherited = self.data.kept_parent.structure_floor if self.data.kept_parent else None
         if inherited is None:
             return floor
         return StructureFloor(min(floor.contrast, inherited.contrast), min(floor.coherence, inherited.coherence))
 
-    def _class_sample(self, rows: Collection, about: int) -> Collection:
-        return sample_each_class(rows, max(about // len(rows.label_counts), 10))
+    def _telling_rows(self, rows: Collection, about: int) -> Collection:
+        """The rows that their label is true of. If there are volumes, only `about` this many rows are looked at.
+
+        Taken at their word, the healthy frames of diseased volumes would teach the model never to be confident.
+        """
+        if self.data.bags(rows) is None:
+            return rows
+        sample = sample_volumes_of_each_class(rows, self.data.task, about)
+        bags = self.data.bags(sample)
+        if bags is None:
+            return sample
+        probabilities = self.data.task.probabilities(self.feature.logits(self._extract(sample)))
+        return sample.take(np.unique(bags.stand_ins(probabilities)))
+
+    def _class_sample(self, rows: Collection, about: int) -> ClassSample:
+        return sample_each_class(rows, self.data.task, about, fewest=10)
 
     def _extract(self, rows: Collection) -> np.ndarray:
         return extract_all(self.feature, rows, self.data.preprocessing)

@@ -24,8 +24,17 @@ from duoscope.workflows.resuming import resumable_run
 from duoscope.workflows.train.prepare import PreparedTraining, TrainingData
 from duoscope.workflows.train.train import finish, fit, training_run
 
-#: The metrics that are compared, and their headings.
-METRICS = {"macro_precision": "Precision", "macro_recall": "Recall", "macro_f1": "F1", "accuracy": "Accuracy"}
+#: The metrics that are compared, and their headings. One that some variant's task or test rows lack is left out.
+METRICS = {
+    "macro_precision": "Precision",
+    "macro_recall": "Recall",
+    "macro_f1": "F1",
+    "accuracy": "Accuracy",
+    "macro_auroc": "AUROC",
+    "macro_average_precision": "Average precision",
+    "quadratic_kappa": "Quadratic kappa",
+    "mean_absolute_error": "Mean absolute error",
+}
 
 
 #: By variant, then by metric.
@@ -89,9 +98,11 @@ def _run_all(trainings: Sequence[_Training], parent: Run, progress: Folder, exec
             progress.write(f"{number}.json", saved)
         results[training.variant].append(json.loads(saved))
 
+    every_result = [result for by_seed in results.values() for result in by_seed]
+    shared = [name for name in METRICS if all(result[name] is not None for result in every_result)]
     scores: Scores = {}
     for variant, by_seed in results.items():
-        scores[variant] = {name: _spread([result[name] for result in by_seed]) for name in METRICS}
+        scores[variant] = {name: _spread([result[name] for result in by_seed]) for name in shared}
     return scores
 
 
@@ -102,7 +113,7 @@ def _run_one(training: _Training, parent: Run, executor: Executor) -> dict[str, 
         _, metrics, report = finish(training.data, training.prepared, trained, run)
         record_results(run, metrics, report)
     classification: Mapping[str, object] = metrics["classification"] or {}
-    return {name: classification[name] for name in METRICS}
+    return {name: classification.get(name) for name in METRICS}
 
 
 def _spread(values: list[float]) -> Spread:
@@ -133,14 +144,15 @@ def _report(job: CompareJob, variant_data: Mapping[str, TrainingData], scores: S
 
 
 def _scores_section(scores: Scores, seeds: int) -> Section:
-    header = ["Variant", *METRICS.values()]
-    rows = [[variant, *(_cell(own[name], ".3f") for name in METRICS)] for variant, own in scores.items()]
+    baseline, *others = scores
+    names = list(scores[baseline])
+    header = ["Variant", *(METRICS[name] for name in names)]
+    rows = [[variant, *(_cell(own[name], ".3f") for name in names)] for variant, own in scores.items()]
     tables = [Table(header, rows)]
 
-    baseline, *others = scores
     changes = []
     for variant in others:
-        cells = [_cell(_change(scores[variant][name], scores[baseline][name]), "+.3f") for name in METRICS]
+        cells = [_cell(_change(scores[variant][name], scores[baseline][name]), "+.3f") for name in names]
         changes.append([variant, *cells])
     if changes:
         tables.append(Table(header, changes, f"Change from {baseline}"))

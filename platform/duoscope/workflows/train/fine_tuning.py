@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import logit
 
 from duoscope.config.jobs.train import TrainJob
 from duoscope.config.settings import assign
@@ -15,6 +16,7 @@ from duoscope.networks.image_traits import ImageTraits
 from duoscope.networks.models import ScanNetwork, network_kind
 from duoscope.networks.training.rehearsal import ClassMemory, ParentKnowledge
 from duoscope.storage.model_format import Arrays
+from duoscope.tasks import Task
 
 
 def inherit_settings(job: TrainJob, parent: Network, traits: ImageTraits) -> TrainJob:
@@ -62,16 +64,10 @@ def inherited_healthy_class(parent: Network, classes: Sequence[str]) -> str | No
     return classes[position] if position >= 0 else None
 
 
-def joined_classes(parent: Network, labels: Sequence[str]) -> list[str]:
-    """The parent's classes, as it spells them, and the `labels` that are new to it."""
-    new = [label for label, position in zip(labels, _positions(labels, parent.classes), strict=True) if position < 0]
-    return sorted([*parent.classes, *new])
-
-
 def describe_classes(parent: Network, labels: Sequence[str]) -> str | None:
     """Say how the new rows' `labels` differ from the parent's classes, so that a misspelt one is noticed."""
     name = public_name(parent.name)
-    new = sorted(set(joined_classes(parent, labels)) - set(parent.classes))
+    new = np.array(labels)[_positions(labels, parent.classes) < 0].tolist()
     absent = np.array(parent.classes)[_positions(parent.classes, labels) < 0].tolist()
     sentences = []
     if absent:
@@ -100,14 +96,26 @@ def inherited_weights(parent: Network, classes: Sequence[str]) -> Arrays:
     return weights
 
 
-def parent_knowledge(parent: Network, classes: Sequence[str], labels: Sequence[str]) -> ParentKnowledge:
-    """What a network of `classes` must keep of `parent` while it learns from rows that have only `labels`."""
+def parent_knowledge(parent: Network, task: Task, labels: Sequence[str]) -> ParentKnowledge:
+    """What a network for `task` must keep of `parent` while it learns from rows that have only `labels`."""
+    slopes, offsets = _calibration(task, parent.temperature)
     return ParentKnowledge(
         memory=ClassMemory.from_arrays(parent.aids()) or _estimated_memory(parent),
-        temperature=parent.temperature,
-        known=_positions(classes, parent.classes) >= 0,
-        absent=_positions(classes, labels) < 0,
+        slopes=slopes.astype(np.float32),
+        offsets=offsets.astype(np.float32),
+        known=_positions(task.classes, parent.classes) >= 0,
+        absent=_positions(task.classes, labels) < 0,
     )
+
+
+def _calibration(task: Task, temperature: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's slope and offset (m,), from the network's logit to the calibrated one."""
+    zeros = np.zeros(len(task.classes))
+    if task.exclusive:
+        return zeros + 1 / temperature, zeros
+    # A finding's calibration is a straight line, so two points give it. They are close, lest a steep one saturate.
+    at_zero, nearby = logit(task.probabilities(np.stack([zeros, zeros + 1e-3]), temperature))
+    return (nearby - at_zero) / 1e-3, at_zero
 
 
 def _estimated_memory(parent: Network) -> ClassMemory:

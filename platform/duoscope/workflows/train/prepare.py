@@ -1,6 +1,5 @@
 """From a train job to a plan that workers can follow. Whatever can be refused is refused here."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +10,8 @@ import numpy as np
 from duoscope.cluster.executors.base import Executor
 from duoscope.cluster.executors.extract import fill_cache
 from duoscope.config.jobs.train import TrainJob
-from duoscope.data.attributes import read_attributes
+from duoscope.data.attributes import Attributes, read_attributes
+from duoscope.data.bags import Bags
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.data.images.decode import map_images
 from duoscope.data.images.fitting import fit_preprocessing
@@ -23,7 +23,7 @@ from duoscope.errors import DuoscopeError
 from duoscope.features.encoders.network import Scans
 from duoscope.features.extraction import Extraction
 from duoscope.host.progress import notice
-from duoscope.models.healthy import check_healthy_class
+from duoscope.models.healthy import check_healthy_class, healthy_mask
 from duoscope.models.network import Network
 from duoscope.networks.architecture import Architecture
 from duoscope.networks.image_traits import ImageSummary, ImageTraits
@@ -31,7 +31,7 @@ from duoscope.networks.models import network_kind
 from duoscope.networks.training.plan import Plan, Rows
 from duoscope.networks.training.rehearsal import ParentKnowledge
 from duoscope.storage.model_format import Arrays
-from duoscope.tasks.base import Task
+from duoscope.tasks import Task
 from duoscope.tasks.multiclass import Multiclass
 from duoscope.workflows.registry.resolve import load_network, previous_splits
 from duoscope.workflows.train import fine_tuning
@@ -87,29 +87,33 @@ class TrainingData:
         self.val = self.collection.where(self.collection.in_split("val"))
         self.preprocessing = fit_preprocessing(self.collection, self.parent.preprocessing if self.parent else None)
 
-        self.classes = self._choose_classes()
-        self.task: Task = Multiclass(self.classes)
+        self.task = self._choose_task()
+        self.classes = self.task.classes
         self._check_val_rows()
-        check_healthy_class(self.classes, job.data.normal)
+        self._normal = job.data.normal
+        if self.parent and self._normal is None:
+            self._normal = fine_tuning.inherited_healthy_class(self.parent, self.classes)
+        check_healthy_class(self.classes, self._normal)
         if self.kept_parent and job.attributes:
             notice("The attributes are not read, since only the head is trained. keep_parent=false uses them.")
         self._pretrained: dict[tuple[object, ...], _Start] = {}
 
-    def _choose_classes(self) -> list[str]:
-        labels = list(self.train.label_counts)
-        classes = labels
-        if self.kept_parent and labels:
-            classes = fine_tuning.joined_classes(self.kept_parent, labels)
-            note = fine_tuning.describe_classes(self.kept_parent, labels)
+    def _choose_task(self) -> Task:
+        """The data's task, for the classes that the training rows have and those that are kept from the parent."""
+        task: Task = Multiclass(list(self.train.label_counts))
+        if self.kept_parent and task.classes:
+            note = fine_tuning.describe_classes(self.kept_parent, task.classes)
             if note:
                 notice(note)
                 self.notes.append(note)
-        if not 2 <= len(classes) <= MOST_CLASSES:
+            task = self.kept_parent.task.joined(task)
+        fewest = 2 if task.exclusive else 1
+        if not fewest <= len(task.classes) <= MOST_CLASSES:
             raise DuoscopeError(
-                f"{self.collection.source} has {len(classes):,} classes among its training rows. "
-                f"A network needs from 2 to {MOST_CLASSES:,}."
+                f"{self.collection.source} has {len(task.classes):,} classes among its training rows. "
+                f"A network needs from {fewest} to {MOST_CLASSES:,}."
             )
-        return classes
+        return task
 
     def _check_val_rows(self) -> None:
         source = self.collection.source
@@ -118,7 +122,7 @@ class TrainingData:
                 f"{source} has too few groups to spare any for validation, which early stopping and "
                 "calibration need. Add data, raise data.val, or mark some rows `val`."
             )
-        unknown = self.val.where(self.val.targets(self.classes) < 0)
+        unknown = self.val.where(self.task.strata(self.task.targets(self.val)) < 0)
         if len(unknown):
             raise DuoscopeError(f"{source}: '{min(unknown['label'])}' has val rows but no train rows.")
 
@@ -133,14 +137,19 @@ class TrainingData:
     @cached_property
     def image_traits(self) -> ImageTraits:
         """What a sample of each class's training images shows."""
-        per_class = int(np.clip(1000 // len(self.classes), 4, 32))
-        sample = sample_each_class(self.train, per_class)
-        images = sample["image"]
+        rows, strata = sample_each_class(self.train, self.task, about=1000, fewest=4, most=32)
+        images = rows["image"]
         summaries = map_images(lambda row: ImageSummary.of(self.preprocessing.decode(images[row])), images)
-        by_label = defaultdict(list)
-        for label, summary in zip(sample["label"], summaries, strict=True):
-            by_label[label].append(summary)
-        return ImageTraits.of(list(by_label.values()))
+        members = (np.flatnonzero(strata == stratum) for stratum in np.unique(strata))
+        return ImageTraits.of([[summaries[row] for row in own] for own in members])
+
+    def bags(self, rows: Collection) -> Bags | None:
+        """The volumes among `rows` whose label may be true of only a few frames."""
+        healthy = healthy_mask(self.task, self._normal)
+        return Bags.of(rows, self.task.indicators(self.task.targets(rows)), healthy, exclusive=self.task.exclusive)
+
+    def _rows(self, rows: Collection) -> Rows:
+        return Rows(np.array(rows[DIGEST]), self.task.targets(rows), self.bags(rows))
 
     def prepare(
         self, job: TrainJob, train: Collection | None = None, val: Collection | None = None
@@ -150,11 +159,11 @@ class TrainingData:
         val = val or self.val
         job = self._inheriting(job, self.parent) if self.parent else self._suiting_the_images(job)
 
-        attributes = None
-        attribute_count = self.kept_parent.feature.architecture.attributes if self.kept_parent else 0
-        if network_kind(job.model).uses_attributes and not self.kept_parent:
-            attributes = read_attributes(job.attributes, train, self.classes)
-            attribute_count = len(attributes.names)
+        self._check_kind(job.model)
+        attributes = self._attributes(job, train)
+        attribute_count = len(attributes.names) if attributes else 0
+        if self.kept_parent:
+            attribute_count = self.kept_parent.feature.architecture.attributes
 
         start = self._start(job)
         job = job.with_defaults(len(train), start.side, one_shape=self.image_traits.one_shape)
@@ -167,14 +176,28 @@ class TrainingData:
             loop=job.train,
             seed=job.seed,
             cache=scans.caches["scans"].folder,
-            train=Rows(np.array(train[DIGEST]), self.task.targets(train)),
-            val=Rows(np.array(val[DIGEST]), self.task.targets(val)),
+            train=self._rows(train),
+            val=self._rows(val),
             attributes=attributes,
             initial=start.weights,
             task=self.task,
             parent=self._parent_knowledge,
         )
         return PreparedTraining(job, plan, scans)
+
+    def _check_kind(self, model: str) -> None:
+        if not (self.task.exclusive or network_kind(model).learns_findings()):
+            raise DuoscopeError(
+                f"The {model} model has a loss for one class an image, and {self.collection.source} is "
+                f"{self.task.name}. Use another --model, such as finetuned."
+            )
+
+    def _attributes(self, job: TrainJob, train: Collection) -> Attributes | None:
+        """Those of the training rows, if the training reads any."""
+        if self.kept_parent or not network_kind(job.model).uses_attributes:
+            return None
+        members = self.task.indicators(self.task.targets(train)) == 1
+        return read_attributes(job.attributes, train, members, by_image=not self.task.exclusive)
 
     def _suiting_the_images(self, job: TrainJob) -> TrainJob:
         """Choose the encoder, and how the images are read, where the job leaves that open."""
@@ -191,14 +214,14 @@ class TrainingData:
 
     def _inheriting(self, job: TrainJob, parent: Network) -> TrainJob:
         job = fine_tuning.inherit_settings(job, parent, self.image_traits)
-        job = job.filled({"data.normal": fine_tuning.inherited_healthy_class(parent, self.classes)})
+        job = job.filled({"data.normal": self._normal})
         return job.filled(fine_tuning.head_training_defaults(parent)) if self.kept_parent else job
 
     @cached_property
     def _parent_knowledge(self) -> ParentKnowledge | None:
         if self.kept_parent is None:
             return None
-        return fine_tuning.parent_knowledge(self.kept_parent, self.classes, list(self.train.label_counts))
+        return fine_tuning.parent_knowledge(self.kept_parent, self.task, list(self.train.label_counts))
 
     def _start(self, job: TrainJob) -> _Start:
         if self.parent:

@@ -90,6 +90,7 @@ class _EpochLog:
     def __init__(self, prepared: PreparedTraining, run: Run) -> None:
         self._run = run
         self._logged = run.steps("epoch")
+        self._shown = dict.fromkeys(["accuracy", prepared.plan.task.metric])
         self._epochs = prepared.job.train.epochs
         # The classifier that follows an autoencoder takes a moment, so its epochs are not announced.
         self._announced_stage = "autoencoder" if prepared.plan.has_autoencoder else "classifier"
@@ -98,10 +99,11 @@ class _EpochLog:
         self.log(number, epoch)
         if epoch["stage"] == self._announced_stage:
             val = epoch["val"]
+            scores = ", ".join(f"{name.replace('_', ' ')} {val[name]:.3f}" for name in self._shown)
             workers = f", on {epoch['workers']} workers" if epoch["workers"] > 1 else ""
             notice(
                 f"{epoch['stage']} epoch {epoch['epoch']}/{self._epochs}: loss {epoch['train']['loss']:.4g}, "
-                f"validation loss {val['loss']:.4g}, accuracy {val['accuracy']:.3f}{workers}"
+                f"validation loss {val['loss']:.4g}, {scores}{workers}"
             )
 
     def log(self, number: int, epoch: Epoch) -> None:
