@@ -73,6 +73,8 @@ class LoopSettings(Settings):
     """How far `augment` goes. At a half or less it stretches little, and adds no blur or noise."""
     mirror: bool = False
     """Let `augment` swap left and right. Use it only where the side of a finding does not matter."""
+    average_weights: bool | None = None
+    """Validate and keep a running average of the weights, which varies less from epoch to epoch than they do."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     checkpoint_seconds: float = Field(30, ge=0)
     """The least time between checkpoints."""
@@ -144,6 +146,7 @@ class TrainSettings(Settings):
                 "train.learning_rate": _usual_rate(encoder) / (4 if self.start_from else 1),
                 "train.augment": bool(encoder),
                 "train.augment_strength": 1.0,
+                "train.average_weights": False,
             }
         )
         return self.parse(assign(job.model_dump(), {"train.batch": batch}))
