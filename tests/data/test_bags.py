@@ -77,3 +77,10 @@ def check_learned_as_bags(result):
 
 def test_a_pipeline_learns_from_the_frames_that_show_the_disease(volumes):
     check_learned_as_bags(duoscope.build(volumes, name="bags", features="cld"))
+
+
+def test_a_network_learns_from_the_frames_that_show_the_disease(volumes):
+    settings = {"model": "pixel", "network.height": 32, "network.width": 32, "network.standardise": False}
+    result = duoscope.train(volumes, name="bags-network", **settings)
+    check_learned_as_bags(result)
+    assert duoscope.evaluate(result["model"])["classification"]["rows"] == 4
