@@ -7,6 +7,7 @@ from duoscope import DuoscopeError
 from duoscope.networks.scans import resize_scan
 from duoscope.networks.training import loop
 from duoscope.networks.training.augmentation import DRAWS, augment
+from duoscope.networks.training.batches import seed_of
 from duoscope.networks.training.checkpoint import Checkpoint, best_validation
 from duoscope.networks.training.loop import Trainer
 from duoscope.networks.training.rehearsal import ClassMemory, ParentKnowledge
@@ -34,7 +35,8 @@ def test_every_model_learns(tmp_path, model, encoder):
 @pytest.mark.parametrize(("model", "encoder"), [("dual-stream", None), ("inception-attributes", ENCODER)])
 def test_resuming_from_any_checkpoint_ends_with_the_same_weights(tmp_path, monkeypatch, model, encoder):
     monkeypatch.setattr(loop, "_STEPS_BETWEEN_CHECKS", 3)  # so that some fall within an epoch
-    plan, folders = small_plan(tmp_path, model, encoder=encoder, checkpoint_seconds=0), []
+    plan = small_plan(tmp_path, model, encoder=encoder, checkpoint_seconds=0, average_weights=bool(encoder))
+    folders = []
     for event in Trainer(plan).run():
         if isinstance(event, Checkpoint):
             folders.append(tmp_path / str(len(folders)))
@@ -62,6 +64,24 @@ def test_fine_tuning_changes_only_the_head_and_resumes_to_the_same_weights(tmp_p
     torch.testing.assert_close(resumed.network, unbroken.network, atol=0, rtol=0)
     for key, value in plan.network().state_dict().items():
         assert torch.equal(value, unbroken.network[key]) == key.startswith("encoder.")
+
+
+def test_with_averaging_the_mean_of_the_weights_is_kept_and_training_is_not_disturbed(tmp_path):
+    # The first epoch's 4 updates are under a fifth of the stage, so its average is their plain mean.
+    plain = Trainer(small_plan(tmp_path, "pixel", epochs=6))
+    stage = plain.stages[0]
+    plain.begin(stage)
+    stage.objective.train()
+    after_each = []
+    for batch in plain.train.shuffled(stage, seed_of(0, 0, 0)):
+        plain.step(stage, batch)
+        plain.position.step += 1
+        after_each.append(plain.network.head[0].weight.detach().clone())
+
+    events = Trainer(small_plan(tmp_path, "pixel", epochs=6, average_weights=True, checkpoint_seconds=0)).run()
+    first = next(event for event in events if isinstance(event, Checkpoint))
+    torch.testing.assert_close(first.best["classifier.1.0.weight"], torch.stack(after_each).mean(dim=0))
+    assert torch.equal(first.network["head.0.weight"], after_each[-1])
 
 
 def test_early_stopping_keeps_the_best_epochs_weights(tmp_path):

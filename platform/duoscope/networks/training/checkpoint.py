@@ -13,7 +13,7 @@ from duoscope.storage.job_storage import Folder
 
 Tensors = dict[str, Tensor]
 #: The fields of a `Checkpoint` that have a safetensors file each.
-_TENSOR_FIELDS = ("network", "optimiser", "best", "totals")
+_TENSOR_FIELDS = ("network", "optimiser", "best", "totals", "average")
 _POSITION_FILE = "position.json"
 
 
@@ -58,6 +58,8 @@ class Checkpoint:
     best: Tensors = field(default_factory=dict)
     #: Sums over the epoch so far, and over all the workers, so that a job can resume with other workers.
     totals: Tensors = field(default_factory=dict)
+    #: The running average of the stage's weights, if it keeps one.
+    average: Tensors = field(default_factory=dict)
 
     def save(self, folder: Folder) -> None:
         for name in _TENSOR_FIELDS:

@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from duoscope.errors import UnresumableError
 from duoscope.networks.losses import Batch, Classification
+from duoscope.networks.training.averaging import WeightAverage
 from duoscope.networks.training.batches import BatchLoader, seed_of
 from duoscope.networks.training.checkpoint import (
     Checkpoint,
@@ -42,6 +44,7 @@ class Trainer:
     #: The stage's objective, wrapped to average gradients where there are several workers.
     _objective: nn.Module
     _bfloat16: bool
+    _average: WeightAverage | None
     #: See the fields of `Checkpoint`.
     _best: Tensors
     _totals: Tensors
@@ -72,7 +75,10 @@ class Trainer:
             self.begin(stage)
             while not self._is_finished(stage):
                 yield from self._train_epoch(stage)
-                yield self._end_epoch(stage)
+                # The average is what is validated and kept. Training goes on from the weights themselves.
+                with self._average.applied() if self._average else nullcontext():
+                    epoch = self._end_epoch(stage)
+                yield epoch
                 if self._checkpoint_is_due():
                     yield self._checkpoint()
             self._end_stage(stage)
@@ -95,6 +101,10 @@ class Trainer:
             self._objective = DistributedDataParallel(stage.objective, gradient_as_bucket_view=True)
         self.optimiser = torch.optim.AdamW(stage.objective.parameters(), weight_decay=loop.weight_decay, fused=True)
 
+        self._average = None
+        if loop.average_weights and stage.stops_early:
+            saved = self._resume.average if self._resume else {}
+            self._average = WeightAverage(stage.objective, stage.steps * stage.epochs, saved)
         self._best = {}
         self._totals = {}
         if self._resume:
@@ -152,6 +162,8 @@ class Trainer:
         loss = terms["loss"].sum() * self.worker_group.size / stage.batch
         loss.backward()
         self.optimiser.step()
+        if self._average:
+            self._average.update(position.step + 1)
 
         sums = {name: values.detach().sum() for name, values in terms.items()}
         if stage.gives_latents:
@@ -230,7 +242,8 @@ class Trainer:
     def _checkpoint(self) -> Checkpoint:
         self._saved_at = time.monotonic()
         optimiser = optimiser_tensors(self.optimiser)
-        return Checkpoint(self.position, self.network.state_dict(), optimiser, self._best, self._totals)
+        average = self._average.tensors if self._average else {}
+        return Checkpoint(self.position, self.network.state_dict(), optimiser, self._best, self._totals, average)
 
     def _require_finite(self, loss: float, stage: Stage) -> None:
         if not math.isfinite(loss):
