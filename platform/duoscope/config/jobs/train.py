@@ -13,6 +13,9 @@ from duoscope.config.network_kinds import NetworkName
 from duoscope.config.settings import Listed, Settings, UserPath, assign
 from duoscope.errors import DuoscopeError
 
+#: With this many training images, there is more to gain from fine detail than from the strongest augmentation.
+_FEWEST_ROWS_FOR_FINE_DETAIL = 1000
+
 
 class NetworkSettings(Settings):
     """What shapes the network. A setting left empty is chosen to suit the model and the data."""
@@ -128,7 +131,8 @@ class TrainSettings(Settings):
         batch = min(self.train.batch or batch, max(rows, 2))
         steps = max(rows // batch, 1)
         images_to_see = 2000 if encoder and encoder.startswith("inception") else 5000
-        job = self.filled(
+        job = self.filled(_recipe(rows, one_shape)) if self.follows_recipe else self
+        job = job.filled(
             {
                 "network.height": side or 128,
                 "network.width": side or 512,
@@ -150,6 +154,18 @@ class TrainSettings(Settings):
             }
         )
         return self.parse(assign(job.model_dump(), {"train.batch": batch}))
+
+
+def _recipe(rows: int, one_shape: bool) -> dict[str, object]:
+    """Where the default model's settings depart from the papers' models'. docs/networks.md has the measurements."""
+    values: dict[str, object] = {"loss.class_weights": "mild"}
+    if rows >= _FEWEST_ROWS_FOR_FINE_DETAIL:
+        values["train.epochs"] = min(max(math.ceil(13_000 / rows), 5), 8)
+        values["train.average_weights"] = True
+        # Images of several shapes are stretched unequally to fit the network, so it must learn to ignore stretching.
+        if one_shape:
+            values["train.augment_strength"] = 0.3
+    return values
 
 
 def _usual_rate(encoder: str | None) -> float:
