@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from duoscope.data.findings import Findings
 from duoscope.errors import DuoscopeError
 from duoscope.storage.model_format import fingerprint
 
@@ -74,6 +75,10 @@ class Collection:
     kept: tuple[str, ...] = ()
     #: How many rows were left out because they had been purged.
     erased: int = 0
+    #: What a label is: `multiclass`, `multilabel` (see `findings` for its cells) or `ordinal`.
+    task: str = "multiclass"
+    #: The grades, lowest first, or the findings that the data was read for, whichever rows are left.
+    listed_classes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, columns: Mapping[str, Cells], source: str) -> Self:
@@ -110,6 +115,18 @@ class Collection:
         position = self.table.column_names.index(name)
         return replace(self, table=self.table.set_column(position, name, _as_column(cells)))
 
+    def with_task(self, task: str, classes: Sequence[str] = ()) -> Self:
+        return replace(self, task=task, listed_classes=tuple(classes))
+
+    def with_labels_renamed(self, names: dict[str, str]) -> Self:
+        """With other `names` for some classes. Those that get the same one are merged."""
+        renamed = dict(names)
+        if self.task == "multilabel":
+            renamed = {cell: Findings.parse(cell).renamed(names).cell for cell in self.cell_counts}
+        classes = dict.fromkeys(names.get(name, name) for name in self.listed_classes)
+        cells = [renamed.get(cell, cell) for cell in self["label"]]
+        return self.with_column("label", cells).with_task(self.task, list(classes))
+
     def noting(self, *notes: str) -> Self:
         return replace(self, notes=(*self.notes, *notes))
 
@@ -119,9 +136,45 @@ class Collection:
         return [" ".join(filter(None, parts)) for parts in zip(self["title"], self["caption"], strict=True)]
 
     @property
-    def label_counts(self) -> dict[str, int]:
-        """Items by class, in the order of the classes' names."""
+    def cell_counts(self) -> dict[str, int]:
+        """Items by the text of their label, in its order. Each set of findings is one text."""
         return dict(sorted(Counter(filter(None, self["label"])).items()))
+
+    @property
+    def label_counts(self) -> dict[str, int]:
+        """Items by each class or finding that some item has, in the order of `classes`."""
+        counts = self.cell_counts
+        if self.task == "ordinal":
+            return {grade: counts[grade] for grade in self.listed_classes if grade in counts} | counts
+        if self.task == "multilabel":
+            by_finding: Counter[str] = Counter()
+            for cell, count in counts.items():
+                by_finding.update(dict.fromkeys(Findings.parse(cell).present, count))
+            return dict(sorted(by_finding.items()))
+        return counts
+
+    @property
+    def classes(self) -> list[str]:
+        """Grades lowest first, and other classes by name. A grade or a finding need not be in any of these rows."""
+        return list(self.listed_classes or self.label_counts)
+
+    def finding_targets(self, classes: Sequence[str]) -> np.ndarray:
+        """(n, m) int8: 1 where an item has a finding, 0 where it has not, and -1 where that is unknown.
+
+        It is unknown for an unlabelled item, and for a finding that the data was not read for.
+        """
+        keys = [normalise_label(name) for name in classes]
+        listed = set(map(normalise_label, self.listed_classes or classes))
+        labels = self["label"]
+        cells = {cell: number for number, cell in enumerate(set(labels))}
+        by_cell = np.full((len(cells), len(keys)), -1, np.int8)
+        for cell, number in cells.items():
+            if cell:
+                findings = Findings.parse(cell)
+                present = set(map(normalise_label, findings.present))
+                known = listed - set(map(normalise_label, findings.unknown))
+                by_cell[number] = [1 if key in present else 0 if key in known else -1 for key in keys]
+        return by_cell[np.array([cells[cell] for cell in labels], int)]
 
     def targets(self, classes: Sequence[str]) -> np.ndarray:
         """(n,) the position of each item's label in `classes`, as a reader sees them, or -1."""
@@ -142,7 +195,9 @@ class Collection:
 
     def fingerprint(self) -> str:
         """Changes with the items' content, labels, groups and splits, but not with where they are kept."""
-        return fingerprint(self.texts, *(self[column] for column in ("id", DIGEST, "label", "group", "split")))
+        columns = [self[column] for column in ("id", DIGEST, "label", "group", "split")]
+        task = [[self.task, *self.listed_classes]] if self.listed_classes else []
+        return fingerprint(self.texts, *columns, *task)
 
 
 def concatenate(parts: Sequence[Collection]) -> Collection:

@@ -12,6 +12,7 @@ from duoscope.data.collection import Collection, Problem, normalise_label, refus
 from duoscope.data.inference.in_tables.labels import is_continuous
 from duoscope.data.inference.plan import Plan
 from duoscope.data.inference.rules import plan_and_read
+from duoscope.data.inference.task import settle_task
 from duoscope.data.privacy.erasures import without_erased
 from duoscope.data.privacy.screening import announce, screen
 from duoscope.data.row_checks import merge_repeated_rows, row_problems, spelling_notes
@@ -70,7 +71,7 @@ def read_table_in_memory(table: object) -> list[tuple[str, str | bytes | None, s
 def read_planned(data: DataSettings, *, needs_labels: bool = True) -> tuple[Plan, Collection]:
     """As `read_collection`, with the plan that says how it was read."""
     plan, collection = _read(data, needs_labels=needs_labels)
-    collection = merge_repeated_rows(collection)
+    collection = merge_repeated_rows(settle_task(plan, collection))
     return plan, collection.noting(*spelling_notes(collection), *_continuous_label_notes(collection))
 
 
@@ -119,8 +120,11 @@ def _refuse_bad_rows(collection: Collection) -> None:
     problems = row_problems(collection)
     mend = "Mend those rows."
     if any("several labels" in problem.message for problem in problems):
-        mend = "Mend those rows, name a column with one label in data.columns.label, or for search alone give "
-        mend += as_option("data.columns.label", None)
+        mend = (
+            f"Mend those rows. If items may have several findings, give {as_option('data.task', 'multilabel')}. "
+            f"Or name a column with one label in data.columns.label, or for search alone give "
+            f"{as_option('data.columns.label', None)}"
+        )
     refuse(collection.source, problems, mend)
 
 

@@ -40,7 +40,7 @@ def merge_repeated_rows(collection: Collection) -> Collection:
 def row_problems(collection: Collection) -> list[Problem]:
     """Repeated ids, several labels on one item, and unknown splits."""
     table = collection.table
-    several = _lists_among(set(collection.label_counts))
+    several = set() if collection.task == "multilabel" else lists_among(set(collection.cell_counts))
     unknown_splits = {split for split in value_counts(table["split"]) if not is_split(split)}
     repeats = any(count_distinct(table[name]) + table[name].null_count < len(collection) for name in ("id", "image"))
     if not several and not unknown_splits and not repeats:
@@ -69,7 +69,7 @@ def row_problems(collection: Collection) -> list[Problem]:
     return problems
 
 
-def _lists_among(labels: set[str]) -> set[str]:
+def lists_among(labels: set[str]) -> set[str]:
     """The labels that are lists. A comma counts only between other labels: `carcinoma, ductal` is one class."""
     known = {label.casefold() for label in labels}
 
@@ -85,7 +85,8 @@ def spelling_notes(collection: Collection) -> list[str]:
     notes = []
     for column in ("label", "group"):
         spellings: dict[str, str] = {}
-        for name in collection.table[column].drop_null().unique().to_pylist():
+        listed = collection.listed_classes if column == "label" else ()
+        for name in listed or collection.table[column].drop_null().unique().to_pylist():
             bare = re.sub(r"(?<=[^\W\d])[ _-](?=\w)|\.0?$", "", normalise_label(name))
             other = spellings.setdefault(bare, name)
             if other != name:

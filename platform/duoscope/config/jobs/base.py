@@ -12,6 +12,7 @@ from duoscope.config.settings import Listed, Settings, refuse_unknown_keys
 
 #: `record` is the XML element that holds one item.
 Column = Literal["id", "image", "title", "caption", "label", "group", "split", "record"]
+TaskName = Literal["multiclass", "multilabel", "ordinal"]
 Layout = Literal["auto", "folders", "manifest", "roco", "xml", "arrays", "dicomdir"]
 
 
@@ -59,8 +60,12 @@ class DataSettings(Settings):
     join_on: str | None = None
     """The column that the two tables share, or `MANIFEST'S=OTHER'S` where their headers differ."""
     columns: dict[Column, str | list[str] | None] = {}
-    """Our column name to the manifest's header or XML element, or to null for none. Several headers are one-hot
+    """Our column name to the manifest's header or XML element, or to null for none. Several headers are 0/1
     columns for the label, and are put together for the caption or the group."""
+    task: TaskName | None = None
+    """Whether an item has one class, any number of findings, or a grade."""
+    order: Words = []
+    """An ordinal task's grades, lowest first, where their numbers or names do not show it."""
     unlabelled: Words | None = None
     """The label values that mean that an item has no label, such as -1 for "uncertain"."""
     unlisted: bool | None = None
@@ -101,6 +106,12 @@ class DataSettings(Settings):
     def _name_the_nearest_column(cls, columns: object) -> object:
         refuse_unknown_keys(columns, get_args(Column))
         return columns
+
+    @model_validator(mode="after")
+    def _only_grades_have_an_order(self) -> Self:
+        if self.order and self.task not in (None, "ordinal"):
+            raise ValueError(f"order is for an ordinal task, and task is {self.task}")
+        return self
 
     @model_validator(mode="after")
     def _leave_rows_to_train_on(self) -> Self:

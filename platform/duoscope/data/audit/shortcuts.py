@@ -33,7 +33,7 @@ def find_shortcuts(
 ) -> list[Shortcut]:
     """Every trait that varies among the labelled rows, the most telling first."""
     rows = np.flatnonzero(collection.has("label"))
-    classes = list(collection.label_counts)
+    classes = list(collection.cell_counts)
     if len(rows) < _FEWEST_ROWS or not 2 <= len(classes) <= min(len(rows) // 4, _MOST_VALUES):
         return []
     targets = collection.targets(classes)[rows]

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from duoscope.config.jobs.base import DataSettings
 from duoscope.data.collection import ROW, Collection
+from duoscope.data.findings import NO_FINDINGS, SEPARATOR, UNKNOWN_MARK, finding_name
 from duoscope.data.sources.locating import Located, concatenate, locate_images
 from duoscope.data.sources.paths import split_in
 from duoscope.data.sources.source import HEADERS, SETTING, Source
@@ -23,6 +24,8 @@ from duoscope.errors import DuoscopeError
 #: The ways to write a one-hot column's "yes" and "no", in lower case.
 YES = ("1", "1.0", "true", "yes")
 NO = ("0", "0.0", "false", "no")
+#: The ways to write, in a finding's column, that it is uncertain. A blank cell is that too.
+UNCERTAIN = ("-1", "-1.0", "uncertain", "unknown", "?", "nan", "na", "n/a")
 #: The columns that several headers may make together, and what goes between their cells.
 _SEPARATORS = {"title": " ", "caption": " ", "group": "/", "id": "/", "image": ";", "label": ";"}
 
@@ -123,8 +126,12 @@ def _put_together(grid: Grid, data: DataSettings) -> tuple[Grid, Chosen]:
             continue
         if name not in _SEPARATORS:
             raise DuoscopeError(f"{SETTING}.{name} names several headers, and can have only one.")
-        columns = [_class_where_set(grid, header) if name == "label" else grid[header] for header in headers]
-        combined.setdefault(" + ".join(headers), joined(columns, _SEPARATORS[name]))
+        if name == "label" and data.task == "multilabel":
+            column = _findings_in_columns(grid, headers)
+        else:
+            columns = [_class_where_set(grid, header) if name == "label" else grid[header] for header in headers]
+            column = joined(columns, _SEPARATORS[name])
+        combined.setdefault(" + ".join(headers), column)
         used.update(headers)
     if not combined:
         return grid, chosen
@@ -149,6 +156,32 @@ def _class_where_set(grid: Grid, header: str) -> Texts:
                 f"{grid.source}: '{header}' holds '{value}', so it is not one-hot. Name one column as the label."
             )
     return pc.if_else(pc.is_in(cells, pa.array(YES)), header, pa.scalar(None, pa.string()))
+
+
+def is_one_of(column: Texts, values: Sequence[str]) -> np.ndarray:
+    """(n,) True where a cell, in lower case, is among `values`."""
+    return pc.is_in(pc.utf8_lower(column), pa.array(values)).to_numpy().astype(bool)
+
+
+def _findings_in_columns(grid: Grid, headers: Sequence[str]) -> Texts:
+    """Each row's findings, from a column for each. A row of which none is known has no label."""
+    nothing = pa.scalar(None, pa.string())
+    parts = []
+    any_known = np.zeros(len(grid), bool)
+    for header in headers:
+        for value in pc.unique(grid[header].drop_null()).to_pylist():
+            if value.lower() not in YES + NO + UNCERTAIN:
+                raise DuoscopeError(
+                    f"{grid.source}: '{header}' holds '{value}'. A finding's column holds 1 or 0, "
+                    "and -1 or nothing where it is unknown."
+                )
+        present = is_one_of(grid[header], YES)
+        known = present | is_one_of(grid[header], NO)
+        name = finding_name(header)
+        part = pc.if_else(present, name, pc.if_else(known, nothing, UNKNOWN_MARK + name))
+        parts.append(pa.chunked_array([part]))
+        any_known |= known
+    return pc.if_else(any_known, pc.coalesce(joined(parts, SEPARATOR), NO_FINDINGS), nothing)
 
 
 def read_manifest(manifest: Manifest, data: DataSettings) -> Collection:
