@@ -11,8 +11,7 @@ from duoscope.data.collection import Collection
 from duoscope.data.splits import SplitRecord, identity_hashes, leakage_groups, stratified_group_split
 from duoscope.errors import DuoscopeError
 from duoscope.host.progress import notice
-from duoscope.tasks import Task
-from duoscope.tasks.multiclass import Multiclass
+from duoscope.tasks import Task, task_of
 
 MOST_CLASSES = 200
 _MOST_ROWS_TO_COMBINE = 20_000
@@ -50,7 +49,7 @@ def select_training_rows(collection: Collection, job: BuildJob, seen: SplitRecor
     if (known_to_a_network & mask).any():
         mask |= collection.in_split("val") & collection.has("label")
     train = collection.where(mask)
-    task = Multiclass(list(train.label_counts))
+    task = task_of(train)
     _check_class_count(collection.source, task)
 
     targets = task.targets(train)
