@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import logit
 
+from duoscope.config.jobs.base import DataSettings
 from duoscope.config.jobs.train import TrainJob
 from duoscope.config.settings import assign
-from duoscope.data.collection import normalise_label
+from duoscope.data.collection import Collection, normalise_label
 from duoscope.data.privacy.paths import public_name
 from duoscope.errors import DuoscopeError
 from duoscope.models.network import Network
@@ -16,7 +17,7 @@ from duoscope.networks.image_traits import ImageTraits
 from duoscope.networks.models import ScanNetwork, network_kind
 from duoscope.networks.training.rehearsal import ClassMemory, ParentKnowledge
 from duoscope.storage.model_format import Arrays
-from duoscope.tasks import Task
+from duoscope.tasks import Task, task_of
 
 
 def inherit_settings(job: TrainJob, parent: Network, traits: ImageTraits) -> TrainJob:
@@ -62,6 +63,29 @@ def inherited_healthy_class(parent: Network, classes: Sequence[str]) -> str | No
     named = parent.job["data"].get("normal")
     position = _positions([named], classes)[0] if named else -1
     return classes[position] if position >= 0 else None
+
+
+def inherit_task(data: DataSettings, parent: Network) -> DataSettings:
+    """Have the new data read for the parent's task, since a site that lacks some classes may not show it."""
+    task = parent.task
+    if data.task not in (None, task.name):
+        raise DuoscopeError(
+            f"{parent.name} is a {task.name} network, and data.task is {data.task}. Leave data.task out, or set "
+            "keep_parent=false to train for the new task alone."
+        )
+    inherited: dict[str, object] = {"task": task.name}
+    if not data.order and parent.job["data"].get("order"):
+        inherited["order"] = parent.job["data"]["order"]
+    return data.model_copy(update=inherited)
+
+
+def joined_task(parent: Network, train: Collection) -> Task:
+    """The parent's task, with the classes that are new in the `train` rows."""
+    # The data may also list classes of the parent's that it has no row of, which says where a new grade belongs.
+    present = train.label_counts
+    inherited = _positions(train.classes, parent.classes) >= 0
+    listed = [name for name, is_old in zip(train.classes, inherited, strict=True) if is_old or name in present]
+    return parent.task.joined(task_of(train, listed))
 
 
 def describe_classes(parent: Network, labels: Sequence[str]) -> str | None:

@@ -31,8 +31,7 @@ from duoscope.networks.models import network_kind
 from duoscope.networks.training.plan import Plan, Rows
 from duoscope.networks.training.rehearsal import ParentKnowledge
 from duoscope.storage.model_format import Arrays
-from duoscope.tasks import Task
-from duoscope.tasks.multiclass import Multiclass
+from duoscope.tasks import Task, task_of
 from duoscope.workflows.registry.resolve import load_network, previous_splits
 from duoscope.workflows.train import fine_tuning
 from duoscope.workflows.train.sampling import sample_each_class
@@ -76,7 +75,8 @@ class TrainingData:
         #: The parent, if its classes and what it knows are to be kept.
         self.kept_parent = self.parent if job.keep_parent else None
 
-        collection, leak_notes = resolve_leaks(load_collection(job.data), job.data)
+        settings = fine_tuning.inherit_task(job.data, self.kept_parent) if self.kept_parent else job.data
+        collection, leak_notes = resolve_leaks(load_collection(settings), job.data)
         #: What the report must say of the data.
         self.notes = [*leak_notes, *privacy_notes(collection)]
         self._earlier = previous_splits(job.name)
@@ -100,13 +100,13 @@ class TrainingData:
 
     def _choose_task(self) -> Task:
         """The data's task, for the classes that the training rows have and those that are kept from the parent."""
-        task: Task = Multiclass(list(self.train.label_counts))
+        task = task_of(self.train)
         if self.kept_parent and task.classes:
             note = fine_tuning.describe_classes(self.kept_parent, task.classes)
             if note:
                 notice(note)
                 self.notes.append(note)
-            task = self.kept_parent.task.joined(task)
+            task = fine_tuning.joined_task(self.kept_parent, self.train)
         fewest = 2 if task.exclusive else 1
         if not fewest <= len(task.classes) <= MOST_CLASSES:
             raise DuoscopeError(
@@ -214,6 +214,8 @@ class TrainingData:
 
     def _inheriting(self, job: TrainJob, parent: Network) -> TrainJob:
         job = fine_tuning.inherit_settings(job, parent, self.image_traits)
+        if self.kept_parent:
+            job = job.model_copy(update={"data": fine_tuning.inherit_task(job.data, parent)})
         job = job.filled({"data.normal": self._normal})
         return job.filled(fine_tuning.head_training_defaults(parent)) if self.kept_parent else job
 
@@ -221,7 +223,7 @@ class TrainingData:
     def _parent_knowledge(self) -> ParentKnowledge | None:
         if self.kept_parent is None:
             return None
-        return fine_tuning.parent_knowledge(self.kept_parent, self.task, list(self.train.label_counts))
+        return fine_tuning.parent_knowledge(self.kept_parent, self.task, task_of(self.train).classes)
 
     def _start(self, job: TrainJob) -> _Start:
         if self.parent:
