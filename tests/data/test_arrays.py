@@ -69,6 +69,13 @@ def test_a_npz_file_keeps_its_splits_and_each_array_is_inflated_once(tmp_path, m
     assert len(reads) == len(set(reads))
 
 
+def test_a_npz_file_with_a_column_for_each_finding_is_multi_label(tmp_path):
+    marks = np.array([[1, 1, 0], [0, 1, 1], [1, 0, 1], [1, 1, 1], [1, 1, 0], [0, 0, 0]])
+    found = load(write(tmp_path, {"set.npz": npz(images=IMAGES, labels=marks)}) / "set.npz")
+    assert (found.task, found.classes) == ("multilabel", ["0", "1", "2"])
+    np.testing.assert_array_equal(found.finding_targets(found.classes), marks)
+
+
 def test_a_npz_file_of_volumes_gives_their_frames(tmp_path):
     found = load(write(tmp_path, {"set.npz": npz(x=IMAGES.reshape(2, 3, 8, 8), y=np.eye(2))}) / "set.npz")
     assert found["id"] == [f"row-{row}#frame={frame}" for row in (1, 2) for frame in (1, 2, 3)]
@@ -82,11 +89,11 @@ def test_a_npz_file_of_volumes_gives_their_frames(tmp_path):
         (npz(weights=IMAGES), "no array of images; its arrays are weights"),
         (npz(images=IMAGES, labels=np.array([{}] * 6)), "pickled"),
         (npz(images=IMAGES, labels=np.arange(5)), "not one label for each of 6 rows"),
-        (npz(images=IMAGES, labels=np.ones((6, 3))), "several labels"),
+        (npz(images=IMAGES, labels=np.full((6, 3), 2)), "3 values for each row"),
         (npz(images=IMAGES[0]), "not rows of images"),
         (npz(images=IMAGES)[:-30], "corrupt or cut short"),
     ],
-    ids=["no images", "pickle", "too few labels", "several labels", "flat", "cut"],
+    ids=["no images", "pickle", "too few labels", "several values", "flat", "cut"],
 )
 def test_a_npz_file_that_cannot_be_used_gives_the_reason(tmp_path, content, reason):
     with pytest.raises(DuoscopeError, match=reason):

@@ -49,6 +49,22 @@ def test_each_class_gets_its_share_whatever_the_order():
     assert assign_splits(collection(rows[::-1]), DATA, SplitRecord())["split"] == split["split"][::-1]
 
 
+def test_each_of_several_findings_gets_its_share_by_patient_however_rare():
+    random = np.random.default_rng(0)
+    marks = random.random((400, 4)) < [0.6, 0.3, 0.1, 0]
+    marks[random.choice(400, 10, replace=False), 3] = True
+    cells = ["|".join(map(str, np.flatnonzero(row))) or "(none)" for row in marks]
+    rows = [(cells[n // 2], n // 2, n) for n in range(800)]
+    for seed in range(3):
+        data = DataSettings(path="unused", split_seed=seed)
+        split = assign_splits(collection(rows).with_task("multilabel"), data, SplitRecord())
+        assert not find_leaks(split)
+        for name, share in (("val", 0.1), ("test", 0.2)):
+            counts = split.where(split.in_split(name)).label_counts
+            assert counts["3"] == 20 * share
+            assert counts == pytest.approx({key: share * count for key, count in split.label_counts.items()}, abs=4)
+
+
 def test_a_small_class_is_spread_over_the_folds():
     targets = np.array([0] * 200 + [1] * 3)
     folds = stratified_group_split(np.arange(203).astype(str), targets, [0.1] * 10, 0)

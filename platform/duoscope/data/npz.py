@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from duoscope.data.collection import Collection
+from duoscope.data.findings import Findings
 from duoscope.data.images import npz_rows
 from duoscope.data.images.formats.arrays import ArrayHeader
 from duoscope.data.splits import SPLIT_NAMES
@@ -66,7 +67,7 @@ def _read_split(path: str, split: str | None, name: str, header: ArrayHeader, la
 
 
 def _labels(values: np.ndarray, name: str, count: int) -> list[str | None]:
-    """Each row's label number as text. Where there is a column for each class, it is that of the marked column."""
+    """Each row's label numbers as text. With a column for each class, they are those of the marked columns."""
     if values.ndim not in (1, 2) or len(values) != count:
         raise files.Unreadable(
             f"its array {name} has the shape {values.shape}, not one label for each of {count:,} rows"
@@ -75,8 +76,9 @@ def _labels(values: np.ndarray, name: str, count: int) -> list[str | None]:
         return [_as_text(value) for value in values.ravel().tolist()]
     if not np.isin(values, (0, 1)).all():
         raise files.Unreadable(f"its array {name} has {values.shape[1]} values for each row, and a label is one")
-    # Several marks are written as a manifest would, and are refused as its are.
-    return ["|".join(map(str, np.flatnonzero(row))) or None for row in values]
+    if not values.any():  # the labels were withheld
+        return [None] * count
+    return [Findings.of(map(str, np.flatnonzero(row))).cell for row in values]
 
 
 def _as_text(value: object) -> str | None:

@@ -99,7 +99,8 @@ def _share_out(
     rows = np.flatnonzero(collection.has("label"))
     if not len(rows):
         return splits
-    targets = collection.targets(list(collection.label_counts))
+    classes = list(collection.label_counts)
+    targets = collection.finding_targets(classes) if collection.task == "multilabel" else collection.targets(classes)
     numbers = np.array([SPLITS.index(split) if split else UNPLACED for split in splits])
     numbers[rows] = stratified_group_split(groups[rows], targets[rows], shares, seed, numbers[rows])
     return [None if number == UNPLACED else SPLITS[number] for number in numbers.tolist()]
