@@ -1,6 +1,7 @@
 """From a path to a checked collection."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,14 +26,15 @@ from duoscope.host.progress import notice
 from duoscope.storage import files
 
 
-def load_collection(data: DataSettings, *, needs_labels: bool = True) -> Collection:
+def load_collection(data: DataSettings, *, needs_labels: bool = True, for_models: Sequence[str] = ()) -> Collection:
     """The collection with each image's digest. Stops at a problem, unless it may be skipped.
 
     Args:
         needs_labels: False where the labels are not used, so that a doubt about them stops nothing.
+        for_models: The names of the models that it goes into. A patient who was purged from one stays out of it.
     """
     plan, listed = read_planned(data, needs_labels=needs_labels)
-    listed = without_erased(listed)
+    listed = without_erased(listed, for_models)
     _announce_reading(plan, listed)
     _refuse_bad_rows(listed)
 
@@ -41,7 +43,7 @@ def load_collection(data: DataSettings, *, needs_labels: bool = True) -> Collect
         notice(note)
     collection = _without_bad_rows(found.collection, found.problems, data)
 
-    collection = screen(without_erased(collection), plan.data)
+    collection = screen(without_erased(collection, for_models), plan.data)
     announce(collection)
     return collection
 

@@ -7,6 +7,8 @@ from duoscope.config.jobs.evaluate import LabelMatching
 from duoscope.data.collection import Collection, normalise_label
 from duoscope.errors import DuoscopeError, suggest
 from duoscope.results.metrics import ClassificationMetrics
+from duoscope.tasks.base import Task
+from duoscope.tasks.kinds import TASKS
 
 _MOST_LISTED = 20
 
@@ -17,12 +19,20 @@ def unknown_labels(rows: Collection, classes: Sequence[str]) -> dict[str, int]:
     return {label: count for label, count in rows.label_counts.items() if normalise_label(label) not in known}
 
 
+def require_same_kind(rows: Collection, task: Task) -> None:
+    """Refuse findings for a model of one class an item, and the reverse. Classes and grades serve for each other."""
+    if task.classes and rows.has("label").any() and TASKS[rows.task].exclusive != task.exclusive:
+        raise DuoscopeError(
+            f"{rows.source} was read as {rows.task}, and the model is {task.name}. Leave out data.task."
+        )
+
+
 def map_labels(collection: Collection, classes: Sequence[str], matching: LabelMatching) -> Collection:
     """`collection` with each label that `matching` maps replaced by its class."""
     if not matching.labels:
         return collection
     class_named = {normalise_label(name): name for name in classes}
-    labels = collection.label_counts
+    labels = collection.classes
     present = set(map(normalise_label, labels))
     replacements = {}
     for label, name in matching.labels.items():
@@ -32,7 +42,7 @@ def map_labels(collection: Collection, classes: Sequence[str], matching: LabelMa
             raise DuoscopeError(f"'{label}' is mapped to '{name}', which is not a class. {suggest(name, classes)}")
         replacements[normalise_label(label)] = class_named[normalise_label(name)]
     mapped = {label: replacements.get(normalise_label(label), label) for label in labels}
-    return collection.with_column("label", [mapped.get(label) for label in collection["label"]])
+    return collection.with_labels_renamed(mapped)
 
 
 def require_matched_labels(rows: Collection, classes: Sequence[str], declared_unknown: Sequence[str]) -> None:

@@ -65,7 +65,9 @@ class Inspection(PrivacySummary):
     images: int
     volumes: int
     captions: int
-    #: Items by class.
+    #: `multiclass`, `multilabel` or `ordinal`; None without labels.
+    task: str | None
+    #: Items by class, finding or grade.
     labels: dict[str, int]
     groups: int
     #: Items by split and class.

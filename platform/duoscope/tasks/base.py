@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NotRequired, Self, 
 
 import numpy as np
 
+from duoscope.config.jobs.base import DataSettings
 from duoscope.data.collection import Collection, normalise_label
 from duoscope.tasks.intervals import Estimate
 
@@ -78,7 +79,19 @@ class Task(ABC):
         own = set(map(normalise_label, self.classes))
         return [name for name in other.classes if normalise_label(name) not in own]
 
+    def reading(self, data: DataSettings) -> DataSettings:
+        """Settings that read more data for a model of this task. A few rows may not show the task by themselves."""
+        if data.task or data.order or not self.classes:
+            return data
+        # Grades are matched to the model's by name, so their order need not be known again.
+        return data.model_copy(update={"task": "multiclass" if self.exclusive else self.name})
+
     # Targets
+
+    @classmethod
+    def learnable_classes(cls, rows: Collection) -> list[str]:
+        """The classes that training `rows` can teach, in their order."""
+        return list(rows.label_counts)
 
     @abstractmethod
     def targets(self, rows: Collection) -> np.ndarray:

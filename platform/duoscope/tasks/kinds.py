@@ -14,11 +14,9 @@ TASKS: dict[str, type[Task]] = {kind.name: kind for kind in (Multiclass, Multila
 
 
 def task_of(rows: Collection, classes: Sequence[str] | None = None) -> Task:
-    """The task of training `rows`. Its classes are by default those that some row has, in the collection's order."""
-    if classes is None:
-        present = rows.label_counts
-        classes = [name for name in rows.classes if name in present]
-    return TASKS[rows.task](classes)
+    """The task of training `rows`. Its classes are by default those that the rows can teach."""
+    kind = TASKS[rows.task]
+    return kind(kind.learnable_classes(rows) if classes is None else classes)
 
 
 def load_task(classes: Sequence[str], stored: Mapping[str, Any] | None) -> Task:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from duoscope.data.collection import Collection
+from duoscope.errors import DuoscopeError
 from duoscope.tasks.base import NO_ANSWER, UNKNOWN, Decided, Estimates, OneVersusRest, Task
 from duoscope.tasks.calibration import fit_sigmoid
 from duoscope.tasks.ranking import class_rankings, macro_auroc, macro_average_precision
@@ -58,6 +59,18 @@ class Multilabel(Task):
             task.slopes[position] = self.slopes[own]
             task.offsets[position] = self.offsets[own]
         return task
+
+    @classmethod
+    def learnable_classes(cls, rows: Collection) -> list[str]:
+        """A finding that no row is known to lack would be learned as always there."""
+        findings = list(rows.label_counts)
+        learnable = [findings[position] for position in _fittable(rows.finding_targets(findings))]
+        if findings and not learnable:
+            raise DuoscopeError(
+                f"{rows.source}: no training row is known to lack any finding. A blank cell means unknown, "
+                "so write 0 where a finding is absent."
+            )
+        return learnable
 
     def targets(self, rows: Collection) -> np.ndarray:
         return rows.finding_targets(self.classes)

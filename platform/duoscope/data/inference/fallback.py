@@ -40,6 +40,8 @@ def _fault_of_manifest(draft: Draft, images: set[str], listed: set[str]) -> str 
         return f"lists only {found:,} of the {len(images):,} images"
     if found < len(listed) and given.isdisjoint({"label", "group"}):
         return f"lists {len(listed) - found:,} images that are not here"
+    if plan.data.task == "multilabel":  # folders cannot say that
+        return None
     problems = row_problems(merge_repeated_rows(collection))
     return f"cannot be used: {problems[0].message}" if problems else None
 

@@ -90,6 +90,7 @@ def _draft_of_layout(plan: Plan, source: Source) -> Draft:
 def _draft_of_manifest(plan: Plan, source: Source) -> Draft:
     manifest = Manifest(source, plan.data)
     columns.respell_choices(plan, manifest)
+    labels.find_task_of_columns(plan, manifest)
     columns.find_image_column(plan, manifest)
     if not source.is_folder and columns.needs_listing(plan, manifest):
         pass_over_masks(plan, source)  # or a bare name would fit both an image and its mask

@@ -16,7 +16,7 @@ from duoscope.data.splits import resolve_leaks
 from duoscope.data.topics import Judgments, Topic
 from duoscope.errors import DuoscopeError
 from duoscope.evaluation.classification import require_columns
-from duoscope.evaluation.labels import map_labels, require_matched_labels, unknown_labels
+from duoscope.evaluation.labels import map_labels, require_matched_labels, require_same_kind, unknown_labels
 from duoscope.evaluation.report.document import Report
 from duoscope.evaluation.retrieval import read_judged_topics
 from duoscope.host.progress import notice, step
@@ -65,10 +65,12 @@ def evaluate(reference: str | Path, settings: Evaluation) -> EvaluateResult:
 
 def _read_rows(model: Model, data: DataSettings | None) -> Collection:
     """The given data, or else the model's own, in the splits that it had for the model."""
-    if model.has_index:
-        return load_collection(data) if data else with_sources(model.require_index().items)
     if data:
-        return _with_images(load_collection(data))
+        given = load_collection(model.task.reading(data))
+        require_same_kind(given, model.task)
+        return given if model.has_index else _with_images(given)
+    if model.has_index:
+        return with_sources(model.require_index().items).with_task(model.task.name)
     own_data = DataSettings.parse(restore_paths(model.job["data"]))
     collection, _ = resolve_leaks(_with_images(load_collection(own_data)), own_data)
     return collection.with_column("split", model.splits.lookup(collection))

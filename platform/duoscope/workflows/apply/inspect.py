@@ -72,6 +72,7 @@ def inspect(data: DataSettings, out: Path | None = None, *, force: bool = False)
         "images": int(collection.has("image").sum()),
         "volumes": surveyed.volumes,
         "captions": int((collection.has("title") | collection.has("caption")).sum()),
+        "task": collection.task if collection.has("label").any() else None,
         "labels": collection.label_counts,
         "groups": count_distinct(collection.table["group"]),
         "splits": _labels_by_split(collection),
@@ -138,9 +139,8 @@ def _reading(plan: Plan, listed: Collection, surveyed: Collection) -> Reading:
 
 
 def _labels_by_split(collection: Collection) -> dict[str, dict[str, int]]:
-    table = collection.table
-    labels = {split: table["label"].filter(pc.equal(table["split"], split)) for split in SPLITS}
-    return {split: dict(sorted(value_counts(cells).items())) for split, cells in labels.items() if len(cells)}
+    rows = {split: collection.where(collection.in_split(split)) for split in SPLITS}
+    return {split: part.label_counts for split, part in rows.items() if len(part)}
 
 
 def _groups_in_several_splits(collection: Collection) -> list[str]:

@@ -17,11 +17,12 @@ from duoscope.data.privacy.catalogue import record_catalogue, with_sources
 from duoscope.data.privacy.paths import restore_paths
 from duoscope.data.splits import leakage_groups
 from duoscope.errors import DuoscopeError
-from duoscope.evaluation.labels import map_labels, require_matched_labels
+from duoscope.evaluation.labels import map_labels, require_matched_labels, require_same_kind
 from duoscope.evaluation.significance import paired_p
 from duoscope.models.base import Model
 from duoscope.results.registry import Comparison
-from duoscope.tasks.base import UNKNOWN
+from duoscope.tasks.base import UNKNOWN, Task
+from duoscope.tasks.multiclass import Multiclass
 from duoscope.workflows.apply.by_volume import by_volume, first_frames
 
 _SIGNIFICANT = 0.05
@@ -47,7 +48,7 @@ def compare(candidate: Model, champion: Model, given: GivenRows | None) -> Compa
     for model in (candidate, champion):
         if not model.classes:
             raise NothingToCompare(f"{model.name} was built without labels.")
-    if candidate.task.name != champion.task.name:
+    if candidate.task.exclusive != champion.task.exclusive:
         raise NothingToCompare("Their tasks have different metrics.")
     rows = _fair_rows(candidate, champion, given)
     record_catalogue(candidate.family, rows)  # their features are about to be cached, where `purge` must find them
@@ -57,6 +58,11 @@ def compare(candidate: Model, champion: Model, given: GivenRows | None) -> Compa
     p = paired_p(new - old, leakage_groups(first_frames(rows)))
     worse = bool(new.mean() < old.mean() and p < _SIGNIFICANT)
     return Comparison(rows=len(new), candidate=float(new.mean()), champion=float(old.mean()), p=p, worse=worse)
+
+
+def compared_task(model: Model, rival: Model) -> Task:
+    """The task by which `model` is scored against `rival`. Grades beside plain classes go by accuracy."""
+    return model.task if model.task.name == rival.task.name else Multiclass(model.classes)
 
 
 def classifies_alike(first: Model, second: Model) -> bool:
@@ -79,7 +85,11 @@ def _fair_rows(candidate: Model, champion: Model, given: GivenRows | None) -> Co
     if given is None and "val" not in candidate.splits.splits.values():
         raise no_rows
     classes = list(dict.fromkeys([*candidate.classes, *champion.classes]))
-    rows = map_labels(load_collection(given.data), classes, given.matching) if given else _own_rows(candidate)
+    if given:
+        rows = map_labels(load_collection(candidate.task.reading(given.data)), classes, given.matching)
+        require_same_kind(rows, candidate.task)
+    else:
+        rows = _own_rows(candidate)
     usable = rows.has("label") & ~rows.in_split("test")
     for model in (candidate, champion):
         usable &= ~np.isin(_splits(model, rows), ["train", "test"])
@@ -112,7 +122,7 @@ def _row_scores(model: Model, rival: Model, rows: Collection, executor: Executor
     extraction = model.extraction(rows)
     fill_cache(extraction, executor=executor)
     rows, found = by_volume(model, rows, model.predict_extraction(extraction))
-    task = model.task
+    task = compared_task(model, rival)
     targets = task.targets(rows).copy()
     if not task.exclusive:  # a mean over other findings would be another metric
         targets[:, ~np.isin(task.classes, rival.classes)] = UNKNOWN

@@ -7,6 +7,7 @@ from duoscope.data.collection import DIGEST, Collection
 from duoscope.errors import DuoscopeError
 from duoscope.models.base import Model
 from duoscope.models.loading import open_model
+from duoscope.tasks.base import Task
 from duoscope.tracking import registry
 from duoscope.tracking.runs import find_record
 from duoscope.tracking.versions import Version
@@ -45,8 +46,7 @@ def unasked_losses(candidate: Model, champion: Model, version: Version) -> list[
     if abilities:
         losses.append(f"{champion.name} can {' and '.join(sorted(abilities))}, and {candidate.name} cannot.")
 
-    if champion.classes and candidate.classes and champion.task.name != candidate.task.name:
-        # Each task has answers of its own shape, which programs rely on.
+    if champion.classes and candidate.classes and _loses_answers(candidate.task, champion.task):
         losses.append(f"{champion.name} is {champion.task.name}, and {candidate.name} is {candidate.task.name}.")
 
     classes = [name for name in champion.classes if name not in candidate.classes]
@@ -65,6 +65,11 @@ def unasked_losses(candidate: Model, champion: Model, version: Version) -> list[
                 f"{_some_of(items)}. `duoscope index {candidate.name} DATA --append` adds items to it."
             )
     return losses
+
+
+def _loses_answers(new: Task, old: Task) -> bool:
+    """Whether answers would lack a `label`, `labels` or `grade` that programs may rely on."""
+    return new.exclusive != old.exclusive or (old.ordered and not new.ordered)
 
 
 def _missing_items(before: Collection, after: Collection) -> list[str]:

@@ -11,7 +11,7 @@ from duoscope.models.loading import open_model
 from duoscope.results.registry import Comparison, DeletionResult, PromotionResult, RollbackResult
 from duoscope.tracking import registry
 from duoscope.tracking.versions import Version
-from duoscope.workflows.registry.comparison import GivenRows, NothingToCompare, classifies_alike, compare
+from duoscope.workflows.registry.comparison import GivenRows, NothingToCompare, classifies_alike, compare, compared_task
 from duoscope.workflows.registry.losses import ancestors, unasked_losses
 
 _METRIC_PHRASES = {"accuracy": "an accuracy", "macro_auroc": "a mean AUROC", "quadratic_kappa": "a kappa"}
@@ -91,9 +91,9 @@ def _examine(
         object_that(f"{version} could not be compared with {against}. {error}{hint}")
 
     if comparison and comparison["worse"]:
-        object_that(_described(comparison, candidate.task.paired_metric, version, against))
+        object_that(_described(comparison, compared_task(candidate, champion).paired_metric, version, against))
     elif comparison:
-        findings.append(_described(comparison, candidate.task.paired_metric, version, against))
+        findings.append(_described(comparison, compared_task(candidate, champion).paired_metric, version, against))
     return comparison, findings
 
 

@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from duoscope.config.jobs.base import as_option
@@ -15,7 +14,9 @@ from duoscope.data.inference import vocabulary
 from duoscope.data.inference.groups import is_group_header
 from duoscope.data.inference.in_paths.folder_levels import FolderRoles
 from duoscope.data.inference.plan import Plan
-from duoscope.data.sources.manifests import NO, YES, Manifest
+from duoscope.data.inference.task import are_lists_meant
+from duoscope.data.row_checks import lists_among
+from duoscope.data.sources.manifests import NO, UNCERTAIN, YES, Manifest, is_one_of
 from duoscope.data.sources.paths import find_in_paths
 from duoscope.data.tables.columns import NamedColumns
 from duoscope.data.tables.delimited import UNNAMED
@@ -132,7 +133,7 @@ def _could_be_classes(header: str, counts: dict[str, int]) -> bool:
 
 def _one_hot_run(grid: Grid, headers: Sequence[str]) -> Candidate | None:
     """The longest run of yes-or-no columns of which nearly every row has exactly one set."""
-    is_set = [pc.is_in(pc.utf8_lower(grid[header]), pa.array(YES)).to_numpy().astype(bool) for header in headers]
+    is_set = [is_one_of(grid[header], YES) for header in headers]
     best = range(0)
     for start in range(len(headers)):
         covered = np.zeros(len(grid), bool)
@@ -176,6 +177,10 @@ def find_label_column(plan: Plan, manifest: Manifest, roles: FolderRoles) -> Non
     elif not contenders and not has_text:
         contenders = candidates
 
+    is_undecided = len(contenders) != 1 and not folder_levels and not (has_text and not contenders)
+    is_asked_for = plan.data.task == "multilabel" and not any(map(_holds_lists, contenders))
+    if (is_asked_for or (is_undecided and plan.data.task is None)) and take_finding_columns(plan, grid, named.others):
+        return
     if len(contenders) == 1:
         plan.set_column("label", contenders[0].choice)
         plan.guess("labels", f"{contenders[0].name}, the best candidate")
@@ -184,6 +189,51 @@ def find_label_column(plan: Plan, manifest: Manifest, roles: FolderRoles) -> Non
         raise DuoscopeError(_choices(opening, candidates))
     elif plan.needs_labels and not folder_levels:
         _note_no_label(plan, grid, candidates, named.others)
+
+
+def _holds_lists(candidate: Candidate) -> bool:
+    return isinstance(candidate.choice, str) and bool(lists_among(set(candidate.counts)))
+
+
+def take_finding_columns(plan: Plan, grid: Grid, headers: Sequence[str]) -> bool:
+    """Take the columns of 1, 0 and -1 as the findings, if the user asked for multi-label or they plainly are."""
+    findings = [header for header in headers if _could_be_a_finding(grid, header)]
+    is_asked_for = plan.data.task == "multilabel"
+    if len(findings) < (2 if is_asked_for else 3) or not (is_asked_for or _overlap(grid, findings)):
+        return False
+    never_absent = [header for header in findings if not is_one_of(grid[header], NO).any()]
+    if len(findings) - len(never_absent) >= 2 and never_absent:
+        findings = [header for header in findings if header not in never_absent]
+        names = ", ".join(never_absent)
+        plan.notes.append(f"A blank cell means unknown, so columns that never say 0 are no findings: {names}.")
+    plan.set_column("label", findings)
+    plan.set(task="multilabel")
+    plan.guess("labels", f"multi-label, with a column for each finding: {', '.join(findings)}")
+    return True
+
+
+def _could_be_a_finding(grid: Grid, header: str) -> bool:
+    if _is_fact(header) or count_distinct(grid[header]) > len(YES + NO):
+        return False
+    values = {value.lower() for value in value_counts(grid[header])}
+    return bool(values) and values <= {*YES, *NO, *UNCERTAIN}
+
+
+def _overlap(grid: Grid, headers: Sequence[str]) -> bool:
+    """Whether many rows have several of these columns set."""
+    marks = np.sum([is_one_of(grid[header], YES) for header in headers], axis=0)
+    return are_lists_meant(int((marks > 1).sum()), len(grid))
+
+
+def find_task_of_columns(plan: Plan, manifest: Manifest) -> None:
+    """Several label columns that the user named are one-hot, unless they overlap or say "uncertain"."""
+    headers = as_list(plan.data.columns.get("label"))
+    if len(headers) < 2 or plan.data.task or plan.data.order:
+        return
+    grid = manifest.grid
+    if _overlap(grid, headers) or any(is_one_of(grid[header], UNCERTAIN).any() for header in headers):
+        plan.set(task="multilabel")
+        plan.guess("labels", "multi-label, since the columns are not one-hot")
 
 
 def _folder_levels_of_rows(plan: Plan, manifest: Manifest, roles: FolderRoles) -> list[Texts]:
@@ -264,7 +314,7 @@ def _note_no_label(plan: Plan, grid: Grid, candidates: Sequence[Candidate], free
 def find_uncertain_label(plan: Plan, manifest: Manifest) -> None:
     """In a finding's column of 1, 0 and -1, the -1 means "uncertain", which is no class."""
     named = manifest.columns(plan.data)
-    if plan.data.unlabelled is not None or "label" not in named.columns:
+    if plan.data.unlabelled is not None or plan.data.task in ("multilabel", "ordinal") or "label" not in named.columns:
         return
     header = named.headers["label"][0]
     counts = value_counts(named.columns["label"]) if count_distinct(named.columns["label"]) == 3 else {}
