@@ -16,12 +16,10 @@ from PIL import Image
 from duoscope.data.images.formats import arrays
 from duoscope.data.images.formats.base import Reader
 from duoscope.data.images.formats.pillow import PillowReader
-from duoscope.data.images.formats.signatures import DICOM_START, GZIP, is_dicom, nifti_version
+from duoscope.data.images.formats.signatures import GZIP, is_dicom, nifti_version
 from duoscope.data.images.limits import LIMITS, BadImage, Limits
 from duoscope.data.images.pixels import DeepPixels, Range
 from duoscope.data.images.scale import Extent, guessed_range, measure_extent
-
-__all__ = ["DICOM_START", "Frame", "ImageFile", "content_digest", "decoding", "is_dicom"]
 
 #: How many frames of a volume are measured to guess its range.
 _MEASURED_FRAMES = 16
