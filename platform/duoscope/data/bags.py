@@ -35,7 +35,7 @@ def sample_volumes(collection: Collection, most_rows: int) -> Collection:
     if volumes is None:
         return collection.take(np.argsort(digests, kind="stable")[:most_rows])
     volumes.sort(key=lambda rows: digests[rows[0]])
-    fitting = np.searchsorted(np.cumsum([len(rows) for rows in volumes]), most_rows, side="right")
+    fitting = int(np.searchsorted(np.cumsum([len(rows) for rows in volumes]), most_rows, side="right"))
     return collection.take(np.concatenate(volumes[: max(fitting, 1)]))
 
 
@@ -87,7 +87,7 @@ class Bags:
 
     def true_rows(self, probabilities: np.ndarray) -> np.ndarray:
         """(n,) True for the rows that their label is true of: the witnesses, healthy frames and lone images."""
-        is_true = ~self.findings.any(axis=1)
+        is_true = self.findings.sum(axis=1) == 0
         is_true[self.stand_ins(probabilities)] = True
         return is_true
 
