@@ -218,7 +218,7 @@ class Query:
                 contributions={name: values[place] for name, values in contributions.items()},
                 title=record["title"],
                 caption=record["caption"],
-                label=record["label"],
+                label=self.model.item_classes.shown_label(record["label"]),
                 predicted=predicted[place],
             )
             for place, record in enumerate(records)

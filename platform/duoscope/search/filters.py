@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from duoscope.data.collection import normalise_label
+from duoscope.data.findings import NO_FINDINGS, SEPARATOR
 from duoscope.data.privacy.pseudonyms import (
     VARIABLE,
     group_aliases,
@@ -124,14 +125,22 @@ def _among(classes: ItemClasses, column: str, values: list[str]) -> np.ndarray:
 
 
 def _with_findings(classes: ItemClasses, column: str, values: list[str]) -> np.ndarray:
-    """Return (n,) True for the items that any of `values` fits. `A|B` asks for both findings, and "" for none."""
+    """Return (n,) True for the items that any of `values` fits. `A|B` asks for both findings, and `(none)` for none."""
     names = classes.task.classes
     has = classes.best_known if column == CLASS else classes.labelled == 1
     found = np.zeros(len(has), bool)
     for value in values:
-        wanted = np.isin(names, _class_spellings([part.strip() for part in value.split("|")], names))
-        found |= has[:, wanted].all(axis=1) if wanted.any() else ~has.any(axis=1)
+        parts = [part.strip() for part in value.split(SEPARATOR) if part != NO_FINDINGS]
+        wanted = np.isin(names, _class_spellings(parts, names))
+        found |= has[:, wanted].all(axis=1) if wanted.any() else _without_findings(classes, column, value)
     return found
+
+
+def _without_findings(classes: ItemClasses, column: str, value: str) -> np.ndarray:
+    """Return (n,) True for the items with no finding. As for any column, `label=` means an empty cell."""
+    if column == CLASS:
+        return np.asarray(~classes.best_known.any(axis=1))
+    return _is_in(classes.index.items.table["label"], [value])
 
 
 def _grades(grades: list[str], operator: str, value: str) -> list[str]:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from duoscope.data.findings import Findings
 from duoscope.search.index.index import Index
 from duoscope.tasks.base import Task
 
@@ -37,12 +38,22 @@ class ItemClasses:
         """(n,) True where the model gives the item one of the classes at `positions`."""
         if self.task.exclusive:
             return np.isin(self.index.predicted, positions)
-        return self.predicted[:, positions].any(axis=1)
+        return np.asarray(self.predicted[:, positions].any(axis=1))
+
+    def shown_label(self, cell: str | None) -> str | None:
+        """An item's own label as a hit shows it, which is without the findings that are unknown."""
+        if self.task.exclusive or cell is None:
+            return cell
+        findings = Findings.parse(cell)
+        return Findings.of(findings.present).cell if findings.present or not findings.unknown else None
 
     def predicted_labels(self, rows: np.ndarray) -> Sequence[str | None]:
         """What the model predicts for `rows`, written as a label: several findings are joined by `|`."""
         classes = self.task.classes
         if self.task.exclusive:
             return [classes[position] if position >= 0 else None for position in self.index.predicted[rows].tolist()]
-        findings = ([classes[position] for position in np.flatnonzero(row)] for row in self.predicted[rows])
-        return ["|".join(sorted(own)) or None for own in findings]
+        labels = []
+        for row in rows:
+            findings = Findings.of(classes[position] for position in np.flatnonzero(self.predicted[row]))
+            labels.append(findings.cell if self.index.predicted[row] >= 0 else None)
+        return labels
