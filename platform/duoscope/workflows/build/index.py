@@ -11,7 +11,7 @@ from duoscope.config.jobs.index import IndexJob
 from duoscope.data.collection import DIGEST, Collection
 from duoscope.data.images.decode import split_frame
 from duoscope.data.load import load_collection
-from duoscope.data.privacy.erasures import erased_rows, without_erased
+from duoscope.data.privacy.erasures import erased_rows
 from duoscope.data.privacy.screening import differs_from_indexed, left_out_columns, privacy_summary, screen_addition
 from duoscope.errors import DuoscopeError
 from duoscope.features.extraction import Extraction
@@ -73,7 +73,7 @@ def _read_data(job: IndexJob, name: str, pipeline: Pipeline) -> Collection | Non
     if job.data is None:
         return None
     models = [name, pipeline.family] if job.append else [name]
-    loaded = without_erased(load_collection(job.data), models)
+    loaded = load_collection(pipeline.task.reading(job.data), for_models=models)
     if not job.append:
         return loaded
     given = screen_addition(loaded, pipeline.index.items)
