@@ -164,7 +164,7 @@ class PipelineObjective(JobObjective):
 
     def __init__(self, job: TuneJob, baseline: BuildJob) -> None:
         super().__init__(job)
-        self._loaded = load_collection(job.data)
+        self._loaded = load_collection(job.data, for_models=[job.name])
         self._inputs = prepare_build(baseline, self._loaded)
         if self._inputs.training is None:
             raise DuoscopeError(f"{self._loaded.source} has no labels to tune for.")
