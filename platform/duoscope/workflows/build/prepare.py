@@ -96,7 +96,7 @@ def prepare_build(job: BuildJob, loaded: Collection | None = None) -> BuildInput
     # Rows keep the split that they had in the last version, or for a network among the features.
     earlier = SplitRecord(previous_splits(job.name).splits | seen_by_networks.splits)
 
-    collection, leak_notes = resolve_leaks(loaded or load_collection(job.data), job.data)
+    collection, leak_notes = resolve_leaks(loaded or load_collection(job.data, for_models=[job.name]), job.data)
     collection = assign_splits(collection, job.data, earlier, need_val=bool(networks))
     training = select_training_rows(collection, resolved, seen_by_networks) if collection.label_counts else None
     check_healthy_class(training.task.classes if training else [], job.data.normal)
