@@ -68,12 +68,7 @@ class Multiclass(Task):
 
     def score(self, targets: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
         """`macro_f1` is over the classes that some row has or is given, as scikit-learn takes it."""
-        return self.scores(targets, self.decide(probabilities))
-
-    def labels(self, decisions: np.ndarray) -> list[str | None]:
-        return [None if decision == NO_ANSWER else self.classes[decision] for decision in decisions.tolist()]
-
-    def scores(self, targets: np.ndarray, decisions: np.ndarray) -> dict[str, float]:
+        decisions = self.decide(probabilities)
         right = self.is_right(targets, decisions)
         hits = self._count(targets[right])
         actual_and_called = self._count(targets) + self._count(decisions)
