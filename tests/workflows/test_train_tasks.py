@@ -13,6 +13,8 @@ from duoscope.cluster.executors.choice import choose_executor
 from duoscope.cluster.executors.local import LocalExecutor
 from duoscope.cluster.executors.workload import Workload
 from duoscope.data.bags import Bags
+from duoscope.networks.kinds.pixel import Pixel
+from duoscope.networks.losses import Classification
 from duoscope.networks.training import loop
 from duoscope.networks.training.checkpoint import Checkpoint, best_validation
 from duoscope.networks.training.loop import Trainer
@@ -168,6 +170,20 @@ def test_fine_tuning_on_fewer_classes_keeps_the_task_and_the_other_class(case, t
     assert scores["forced_accuracy"] > 0.9
 
 
+def test_fine_tuning_adds_a_finding_from_data_that_lists_no_other(tmp_path):
+    old = settings_for("multilabel", write_data(tmp_path, "multilabel", only=("cyst", "mass")), tmp_path)
+    duoscope.train(name="two-findings", train=LOOP, **old, **TINY | {"network.hidden": 128})
+    rows = write_data(tmp_path, "multilabel", seed=1)
+    cells = [{"image": row["image"], "split": row["split"], "label": "scar" if row["scar"] else "[]"} for row in rows]
+    duoscope.train(write_rows(tmp_path / "site.csv", cells), "three-findings", start_from="two-findings")
+
+    model = duoscope.load("three-findings", threshold=1000)
+    random = np.random.default_rng(9)
+    for findings in ([], ["cyst"], ["scar"], ["mass", "scar"]):
+        assert sorted(model.classify(scan(random, findings))[0]["labels"]) == findings
+    assert model.task.thresholds[:2] == duoscope.load("two-findings").task.thresholds
+
+
 @pytest.mark.parametrize("model", ["dual-stream", "inception-attributes"])
 @pytest.mark.parametrize("task", ["multilabel", "ordinal"])
 def test_the_papers_models_learn_with_attributes_by_image(task, model, tmp_path, weights):
@@ -189,6 +205,18 @@ def test_what_cannot_serve_a_task_is_refused_before_training(tmp_path):
     parent = Path(__file__).parents[1] / "stored/format-2/network"
     with pytest.raises(DuoscopeError, match=r"is a multiclass network, and data\.task is multilabel"):
         duoscope.train(name="wrong", start_from=str(parent), **settings)
+
+
+def test_a_plug_in_with_a_loss_of_its_own_must_say_that_it_takes_findings():
+    class Plain(Pixel):
+        pass
+
+    class OwnLoss(Pixel):
+        def objective(self, network, loss, weights, attributes):
+            return Classification(network, weights)
+
+    assert Plain().learns_findings()
+    assert not OwnLoss().learns_findings()
 
 
 def test_a_comparison_has_the_tasks_own_metrics(tmp_path):

@@ -76,7 +76,7 @@ class TrainingData:
         self.kept_parent = self.parent if job.keep_parent else None
 
         settings = fine_tuning.inherit_task(job.data, self.kept_parent) if self.kept_parent else job.data
-        collection, leak_notes = resolve_leaks(load_collection(settings), job.data)
+        collection, leak_notes = resolve_leaks(load_collection(settings, for_models=[job.name]), job.data)
         #: What the report must say of the data.
         self.notes = [*leak_notes, *privacy_notes(collection)]
         self._earlier = previous_splits(job.name)
