@@ -69,6 +69,17 @@ def test_a_row_for_each_finding_of_an_image_makes_one_item(tmp_path):
     assert found["label"] == ["mass|nodule", "mass"]
 
 
+def test_one_column_of_ones_and_zeros_is_one_finding(tmp_path):
+    found = load(tmp_path, {"scar": ["1", "0", "-1"]}, task="multilabel", columns={"label": ["scar"]})
+    assert (found.classes, found.finding_targets(["scar"]).tolist()) == (["scar"], [[1], [0], [-1]])
+
+
+def test_patients_are_found_although_each_set_of_findings_is_rare(tmp_path):
+    labels = [f"finding {row % 5}|finding {5 + row // 5}" for row in range(20)]
+    lesions = [f"L{row // 2}" for row in range(20)]
+    assert load(tmp_path, {"label": labels, "lesion_id": lesions})["group"] == lesions
+
+
 def test_findings_that_are_never_absent_cannot_be_learned(tmp_path):
     found = load(tmp_path, {"mass": ["1", "", "1"], "nodule": ["", "1", "1"]}, task="multilabel")
     with pytest.raises(DuoscopeError, match="write 0 where"):

@@ -15,6 +15,7 @@ from duoscope.data.inference.in_paths import file_names
 from duoscope.data.inference.in_paths.folder_levels import FolderRoles, PathRule
 from duoscope.data.inference.in_paths.folders import Draft
 from duoscope.data.inference.plan import Plan
+from duoscope.data.inference.task import are_lists_meant, count_lists
 from duoscope.data.privacy.headers import header_kind
 from duoscope.data.sources.locating import Located
 from duoscope.data.sources.manifests import Manifest
@@ -48,7 +49,9 @@ def can_be_split(groups: Texts, labels: Texts, *, is_certain: bool) -> bool:
     if len(np.unique(codes)) < (2 if is_certain else 5):
         return False
     classes = codes_of(labels)
-    if (classes < 0).all():
+    counts = value_counts(labels)
+    # Most sets of findings are rare, and none needs to be in every split.
+    if not counts or are_lists_meant(count_lists(counts), sum(counts.values())):
         return True
     pairs = np.unique(classes[classes >= 0] * 2 * len(codes) + codes[classes >= 0])
     groups_by_class = np.bincount(pairs // (2 * len(codes)))

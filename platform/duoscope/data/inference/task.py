@@ -7,11 +7,13 @@ from collections.abc import Collection as Container
 
 from duoscope.config.jobs.base import as_option
 from duoscope.data.collection import Collection, normalise_label
-from duoscope.data.findings import SEPARATOR, Findings, finding_name
+from duoscope.data.findings import NO_FINDINGS, SEPARATOR, Findings, finding_name
 from duoscope.data.inference.plan import Plan
 from duoscope.data.row_checks import lists_among
+from duoscope.data.sources.manifests import NO, UNCERTAIN, YES
+from duoscope.data.sources.source import HEADERS
 from duoscope.data.tables.grid import mapped, value_counts
-from duoscope.data.tables.headers import as_list, words_of
+from duoscope.data.tables.headers import as_list, plain, words_of
 from duoscope.errors import DuoscopeError, suggest
 
 #: Fewer rows with several labels than this, or a smaller share of them, are mistakes in a single-label set.
@@ -36,6 +38,11 @@ def are_lists_meant(rows_with_several: int, labelled_rows: int) -> bool:
     return rows_with_several >= max(_FEWEST_LISTS, _LEAST_SHARE_OF_LISTS * labelled_rows)
 
 
+def count_lists(counts: dict[str, int]) -> int:
+    """How many rows list several labels, given the rows that have each label."""
+    return sum(counts[label] for label in lists_among(set(counts)))
+
+
 def settle_task(plan: Plan, collection: Collection) -> Collection:
     """The collection with its task and its classes. A task that is worked out is added to the plan."""
     counts = value_counts(collection.table["label"])
@@ -53,7 +60,7 @@ def settle_task(plan: Plan, collection: Collection) -> Collection:
 
 
 def _infer_task(plan: Plan, counts: dict[str, int]) -> None:
-    rows_with_several = sum(counts[label] for label in lists_among(set(counts)))
+    rows_with_several = count_lists(counts)
     if plan.data.order:
         plan.set(task="ordinal")
     elif are_lists_meant(rows_with_several, sum(counts.values())):
@@ -109,6 +116,8 @@ def _rank_on_scale(label: str) -> float | None:
 def _with_findings(plan: Plan, collection: Collection, counts: dict[str, int]) -> Collection:
     """Write each cell in our own form, with one spelling for each finding."""
     headers = as_list(plan.data.columns.get("label"))
+    if len(headers) == 1 and _is_one_findings_column(headers[0], counts):
+        return _with_one_finding(collection, finding_name(headers[0]), counts)
     has_a_column_each = len(headers) > 1
     split = (lambda cell: cell.split(SEPARATOR)) if has_a_column_each else _splitter(counts)
     findings = {cell: Findings.of(" ".join(part.split()) for part in split(cell)) for cell in counts}
@@ -122,6 +131,19 @@ def _with_findings(plan: Plan, collection: Collection, counts: dict[str, int]) -
     cells = {cell: own.renamed(spellings).cell for cell, own in findings.items()}
     collection = collection.with_column("label", mapped(collection.table["label"], cells))
     return _with_findings_of_repeats(collection).with_task("multilabel", sorted(commonest.values()))
+
+
+def _is_one_findings_column(header: str, cells: Container[str]) -> bool:
+    """Under a header such as `label`, 0 and 1 are the numbers of two findings."""
+    return plain(header) not in ("label", *HEADERS["label"]) and all(
+        cell.lower() in YES + NO + UNCERTAIN for cell in cells
+    )
+
+
+def _with_one_finding(collection: Collection, name: str, values: Container[str]) -> Collection:
+    meanings = dict.fromkeys(YES, name) | dict.fromkeys(NO, NO_FINDINGS)
+    cells = {value: meanings.get(value.lower()) for value in values}
+    return collection.with_column("label", mapped(collection.table["label"], cells)).with_task("multilabel", [name])
 
 
 def _splitter(cells: Container[str]) -> Callable[[str], list[str]]:
@@ -147,7 +169,7 @@ def _with_findings_of_repeats(collection: Collection) -> Collection:
     if len(images.drop_null().unique()) == len(images) - images.null_count:
         return collection
     pairs = list(zip(collection["image"], collection["label"], strict=True))
-    parts = defaultdict(list)
+    parts: dict[str, list[str]] = defaultdict(list)
     for image, cell in pairs:
         if image and cell:
             parts[image] += cell.split(SEPARATOR)

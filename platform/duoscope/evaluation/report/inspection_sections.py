@@ -12,6 +12,7 @@ from PIL import Image
 
 from duoscope.data.audit.duplicates import Duplicate
 from duoscope.data.collection import DIGEST, Collection
+from duoscope.data.findings import NO_FINDINGS, Findings
 from duoscope.data.images.decode import BadImage, Preprocessing
 from duoscope.data.images.fitting import fit_preprocessing
 from duoscope.data.privacy.paths import without_folders
@@ -44,7 +45,7 @@ def inspection_report(collection: Collection, found: Inspection, duplicates: Seq
     sections = [
         _reading(found["reading"]),
         _problems(found),
-        _classes(found),
+        _classes(found, unlabelled=int((~collection.has("label")).sum())),
         _contact_sheets(collection, preprocessing),
         _image_sizes(found),
         _duplicates(collection, found, duplicates, preprocessing),
@@ -90,7 +91,7 @@ def _bars(counts: dict[str, int]) -> list[list[object]]:
     return [[name, Cell(f"{count:,}", bar=count / most)] for name, count in counts.items()]
 
 
-def _classes(found: Inspection) -> Section | None:
+def _classes(found: Inspection, unlabelled: int) -> Section | None:
     labels = found["labels"]
     if not labels:
         return None
@@ -98,7 +99,6 @@ def _classes(found: Inspection) -> Section | None:
     rows = _bars(labels)
     for row, label in zip(rows, labels, strict=True):
         row.extend(f"{counts.get(label, 0):,}" for counts in splits.values())
-    unlabelled = found["items"] - sum(labels.values())
     text = f"{unlabelled:,} more items have no label." if unlabelled else ""
     return Section("Classes", text, [Table(["Class", "Items", *splits], rows)])
 
@@ -150,12 +150,20 @@ def _mosaic(tiles: Sequence[Image.Image | None]) -> bytes:
     return content.getvalue()
 
 
+def _sheets_of(label: str | None, task: str) -> Sequence[str | None]:
+    """The contact sheets that an item belongs on: that of each finding, or else that of its label."""
+    if label and task == "multilabel":
+        return sorted(Findings.parse(label).present) or [NO_FINDINGS]
+    return [label]
+
+
 def _contact_sheets(collection: Collection, preprocessing: Preprocessing) -> Section | None:
     table = collection.table
     by_class = defaultdict(list)
     for row, (label, digest) in enumerate(zip(cells_of(table["label"]), cells_of(table[DIGEST]), strict=True)):
         if digest:
-            by_class[label].append((digest, row))
+            for name in _sheets_of(label, collection.task):
+                by_class[name].append((digest, row))
     if not by_class:
         return None
     sheets = []
