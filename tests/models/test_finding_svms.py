@@ -40,7 +40,8 @@ def test_each_svm_is_libsvms_on_the_rows_where_its_finding_is_known():
     areas = []
     for finding, own in enumerate(targets.T):
         known = own >= 0
-        oracle = SVC(C=2.0, kernel="precomputed").fit(kernel[known][:, known], own[known])
+        balanced = {side: known.sum() / 2 / (own == side).sum() for side in (0, 1)}
+        oracle = SVC(C=2.0, kernel="precomputed", class_weight=balanced).fit(kernel[known][:, known], own[known])
         found = kernel @ svms.coefficients[finding] + svms.intercepts[finding]
         np.testing.assert_allclose(found, oracle.decision_function(kernel[:, known]), atol=0.02)
 

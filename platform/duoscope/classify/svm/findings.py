@@ -94,8 +94,10 @@ class FindingsProblem:
                 continue
             rows = np.concatenate([present, absent])
             starts = np.array([0, len(present), len(rows)])
-            masks = np.ascontiguousarray(training[:, rows])
-            signed, intercept = solve_pairs(kernel[np.ix_(rows, rows)], starts, masks, np.array(costs, float))
+            # Both sides weigh the same in all, or the hinge loss would give up on a rare finding that is faint.
+            balance = len(rows) / 2 / np.repeat(np.diff(starts), np.diff(starts))
+            weights = np.ascontiguousarray(training[:, rows] * balance)
+            signed, intercept = solve_pairs(kernel[np.ix_(rows, rows)], starts, weights, np.array(costs, float))
             coefficients[:, :, finding, rows] = signed[:, :, 0]
             intercepts[:, :, finding] = intercept[:, :, 0]
         return coefficients, intercepts

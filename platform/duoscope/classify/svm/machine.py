@@ -94,7 +94,7 @@ class SvmProblem:
         from duoscope.classify.svm.smo import solve_pairs  # predicting needs no compiler
 
         assert list(costs) == sorted(costs)
-        return solve_pairs(kernel, self.starts.copy(), training, np.array(costs, float))
+        return solve_pairs(kernel, self.starts.copy(), training.astype(float), np.array(costs, float))
 
     def _fold_decisions(
         self, kernel: np.ndarray, costs: Sequence[float], folds: Sequence[int]

@@ -23,7 +23,7 @@ def solve_pairs(
     Args:
         kernel: (n, n) float32 with ones on the diagonal, its rows sorted by class.
         starts: (m + 1,) where each class's rows begin.
-        training: (folds, n) which rows each fold may fit on.
+        training: (folds, n) what each row's C is multiplied by in each fold: 0 for a row that is held out.
         costs: (c,) values of C, ascending.
 
     Returns:
@@ -53,7 +53,7 @@ def solve_pairs(
                     signed[t], gradient[t] = 0.0, 1.0 if t < first else -1.0
                 for c in range(len(costs)):
                     for t in range(size):
-                        bound = costs[c] if training[fold, rows[t]] else 0.0  # a held-out row stays at zero
+                        bound = costs[c] * training[fold, rows[t]]  # a held-out row stays at zero
                         lower[t], upper[t] = (0.0, bound) if t < first else (-bound, 0.0)
                     intercepts[fold, c, pair] = _optimise(block, signed, gradient, lower, upper)
                     for t in range(size):
