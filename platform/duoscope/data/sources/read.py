@@ -44,7 +44,7 @@ def read_items(source: Source, data: DataSettings) -> Items:
     if data.layout == "xml":
         return _read_xml(source, data)
     if data.layout == "arrays":
-        from duoscope.data.npz import read_npz
+        from duoscope.data.sources.npz import read_npz
 
         arrays = read_npz(array_file(source))
         return Items(arrays, [None] * len(arrays))

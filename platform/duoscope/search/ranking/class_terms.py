@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from duoscope.features.text import STOP_WORDS
-from duoscope.search.abbreviations import PICTURE_WORDS, is_meant
+from duoscope.search.ranking.abbreviations import PICTURE_WORDS, is_meant
 
 #: A class that has one of a modality's names goes by all of them. The last of each are German and French.
 _MODALITIES = [
