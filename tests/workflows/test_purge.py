@@ -113,6 +113,15 @@ def test_identical_copies_of_others_are_listed_and_erased_only_when_asked(manife
     assert not any("report" in item for item in ids_in("clinic:3"))
 
 
+def test_an_item_that_a_later_version_renamed_is_erased_there_too(manifest, tmp_path):
+    first, second = images_of(manifest)[:2]
+    renamed = write_rows(tmp_path / "renamed.csv", [row | {"id": f"new-{row['id']}"} for row in (first, second)])
+    version = duoscope.index("clinic:1", renamed, "clinic")["model"]
+
+    assert purge([first["id"]], [])["items"] == sorted([first["id"], f"new-{first['id']}"])
+    assert ids_in(version) == {f"new-{second['id']}"}
+
+
 def test_a_purged_patient_stays_out_until_readmitted_and_another_sites_does_not(manifest, tmp_path):
     purge([], [FIRST])
     later = write_rows(tmp_path / "later.csv", patient_rows(tmp_path / "later", seed=4, prefix="later")[:4])

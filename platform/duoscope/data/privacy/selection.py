@@ -245,10 +245,11 @@ def _refuse_two_meanings(kind: Kind, name: str, marks: dict[str, set[str]]) -> N
 
 
 def _same_items(named: set[Item], known: KnownItems) -> set[Item]:
-    """Return the named items as each model knows them: by the same id, or as the same patient's under another."""
+    """Return the named items as each version lists them: by the same id, or as the same patient's under another."""
     identities = {item.identity for item in named}
     same = set()
-    for items in known.by_model.values():
+    for _, catalogue in known.listings:
+        items = items_of(catalogue)
         by_id = {item for item in items if item.identity in identities}
         lacking = {(item.group, item.content) for item in named if item.group}
         lacking -= {(item.group, item.content) for item in by_id}
