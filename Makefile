@@ -17,6 +17,7 @@ test: lint
 test-fast: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/python -m compileall -q platform
 	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup --no-loadscope-reorder -m "not services" $(ARGS)
 
 # Needs root, iproute2, PostgreSQL and SeaweedFS. Whatever it starts ends with its namespaces.

@@ -33,8 +33,8 @@ def with_grades(rows):
 
 
 def test_findings_in_another_sites_columns_score_as_in_scikit_learn(rows, tmp_path):
-    built = duoscope.build(write_rows(tmp_path / "home.csv", with_findings(rows[:40])), "findings", **BUILD)
-    assert duoscope.evaluate("findings")["classification"] == built["classification"]
+    built = duoscope.build(write_rows(tmp_path / "home.csv", with_findings(rows[:40])), "site-findings", **BUILD)
+    assert duoscope.evaluate("site-findings")["classification"] == built["classification"]
 
     # The site read for two of the findings, calls one by another name, and was unsure of every third row's.
     truth = np.array([[row["label"] == "CT", row["label"] == "US"] for row in rows[40:]], int)
@@ -46,10 +46,10 @@ def test_findings_in_another_sites_columns_score_as_in_scikit_learn(rows, tmp_pa
     ]
     data = write_rows(tmp_path / "site.csv", site)
     with pytest.raises(DuoscopeError, match="--unknown sono"):
-        duoscope.evaluate("findings", data)
-    found = duoscope.evaluate("findings", data, labels={"sono": "US"})
+        duoscope.evaluate("site-findings", data)
+    found = duoscope.evaluate("site-findings", data, labels={"sono": "US"})
 
-    answers = duoscope.load("findings").classify(data)
+    answers = duoscope.load("site-findings").classify(data)
     pairs = []
     for name, column in zip(("CT", "US"), truth.T, strict=True):
         probabilities = np.array([answer["probabilities"][name] for answer in answers])
@@ -64,15 +64,15 @@ def test_findings_in_another_sites_columns_score_as_in_scikit_learn(rows, tmp_pa
 def test_promotion_compares_grades_by_kappa_and_refuses_to_lose_them(rows, tmp_path):
     home = with_grades(rows[:40])
     reversed_grades = [row | {"label": str(3 - int(row["label"]))} for row in home]
-    duoscope.build(write_rows(tmp_path / "home.csv", home), "grades", task="ordinal", **BUILD)
-    duoscope.build(write_rows(tmp_path / "reversed.csv", reversed_grades), "grades", task="ordinal", **BUILD)
-    duoscope.build(tmp_path / "home.csv", "grades", **BUILD)
+    duoscope.build(write_rows(tmp_path / "home.csv", home), "site-grades", task="ordinal", **BUILD)
+    duoscope.build(write_rows(tmp_path / "reversed.csv", reversed_grades), "site-grades", task="ordinal", **BUILD)
+    duoscope.build(tmp_path / "home.csv", "site-grades", **BUILD)
     site = write_rows(tmp_path / "site.csv", with_grades(rows[40:]))
 
-    found = duoscope.evaluate("grades:2", site, by="finding")["classification"]
+    found = duoscope.evaluate("site-grades:2", site, by="finding")["classification"]
     assert found["quadratic_kappa"] < -0.5
     assert all("quadratic_kappa" in subgroup for subgroup in found["by"]["finding"].values())
     with pytest.raises(DuoscopeError, match=r"has a kappa of -.*significantly worse"):
-        promote("grades:2", DataSettings(path=site))
-    with pytest.raises(DuoscopeError, match="grades:1 is ordinal, and grades:3 is multiclass"):
-        promote("grades:3")
+        promote("site-grades:2", DataSettings(path=site))
+    with pytest.raises(DuoscopeError, match="site-grades:1 is ordinal, and site-grades:3 is multiclass"):
+        promote("site-grades:3")
