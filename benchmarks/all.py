@@ -14,7 +14,7 @@ from typing import Any
 from harness import hardware, shown
 
 REAL = ("descriptors", "build", "svm_search", "relevance", "search", "serve", "train", "campaign")
-SYNTHETIC = ("ingest --images 100000", "waits", "scale build", "scale train")
+SYNTHETIC = ("ingest --images 100000", "manifest", "waits", "scale build", "scale train")
 
 
 def measure(name: str) -> dict[str, Any] | None:
