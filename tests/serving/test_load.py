@@ -128,7 +128,8 @@ def test_a_version_that_does_not_load_leaves_the_old_one_serving(http, mlflow):
 
 def test_a_purge_reaches_the_running_server_and_its_store(http, mlflow):
     jpeg = http.get("/v1/items/v1-phantom-0005/thumbnail").content
-    assert purge(["v1-phantom-0005"], [])["versions"].keys() >= {"live:1", "live:2"}
+    # The model "growing" has the same picture, under another id and of no known patient.
+    assert purge(["v1-phantom-0005"], [], copies=True)["versions"].keys() >= {"live:1", "live:2"}
     wait_until(lambda: all(http.get("/v1/items/v1-phantom-0005").status_code == 404 for _ in range(12)))
     everything = [*mlflow.artifacts.rglob("*.arrow"), *Path(os.environ["DUOSCOPE_HOME"]).rglob("*.arrow")]
     assert not [path for path in everything if jpeg in path.read_bytes()]
